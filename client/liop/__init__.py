@@ -37,7 +37,7 @@ from liop_protocol.unmeasured.trusted.secret_key import SecretKey
 _IN_OWNER = {
     "Owner": "administration",
     "draft_policy": "drafting",
-    "Delivered": "feeding.deliveries",
+    "Delivered": "feeding.delivering",
     "Feed": "feeding.deliveries",
     "list_images": "listing",
     "approve": "policy_file",
@@ -53,7 +53,8 @@ _IN_OWNER = {
 if TYPE_CHECKING:
     from liop.owner.administration import Owner
     from liop.owner.drafting import draft_policy
-    from liop.owner.feeding.deliveries import Delivered, Feed
+    from liop.owner.feeding.deliveries import Feed
+    from liop.owner.feeding.delivering import Delivered
     from liop.owner.listing import list_images
     from liop.owner.policy_file import approve, grant, load_policy, revoke
     from liop.owner.publishing import publish

@@ -32,4 +32,6 @@ LEAST_BATCH_PLAINTEXT_BYTES = 8 * KIB  # how small they get while other feeds ke
 UNFINISHED_ROW_SECONDS = 5.0  # after which a feed says what it is waiting for
 MAX_FOLDED_BUNDLES = 64  # how many of its predecessors a bundle names
 MAX_HEARTBEAT_SECONDS = 3600.0
-FEED_CHUNK_BYTES = 8 * MIB  # of lines from a pipe or a growing file, in one delivery
+MAX_FEED_PAUSE_SECONDS = 86_400.0
+FEED_CHUNK_BYTES = 8 * MIB  # of lines that are read from a pipe or a growing file at one time
+FEED_HELD_BYTES = 256 * MIB  # of such lines, in one scheduled delivery

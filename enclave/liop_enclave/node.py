@@ -73,8 +73,8 @@ class Node:
             Method.HEALTH: self._health,
             Method.LOAD: self._load,
             Method.NEXT_PART: self._next_part,
-            Method.LOOK_FOR_BATCHES: self._look_for_batches,
-            Method.SELF_CHECK: self._check_itself,
+            Method.LOOK_FOR_BATCHES: functools.partial(self._chore, lambda one: one.feed.look()),
+            Method.SELF_CHECK: functools.partial(self._chore, self._self_check.run),
             Method.RUN_TICKET: self._run_ticket,
         }
 
@@ -88,22 +88,15 @@ class Node:
     async def _health(self, _: bytes) -> bytes:
         return codec.encode(self._self_check.health(self.loader.dataset))
 
-    async def _check_itself(self, _: bytes) -> bytes:
-        try:
-            if dataset := self.loader.dataset:
-                await self._self_check.run(dataset, thorough=False)
-        except RefusedError as error:
-            raise FaultError(Fault.FAILED, str(error)) from None
-        return b""
-
     async def _load(self, _: bytes) -> bytes:
         await self.loader.load_with_kms()
         return await self._health(b"")
 
-    async def _look_for_batches(self, _: bytes) -> bytes:
+    async def _chore(self, work: Callable[[ServedDataset], Awaitable[None]], _: bytes) -> bytes:
+        """What the parent asks of an unlocked node from time to time."""
         try:
             if dataset := self.loader.dataset:
-                await dataset.feed.look()
+                await work(dataset)
         except RefusedError as error:
             raise FaultError(Fault.FAILED, str(error)) from None
         return b""

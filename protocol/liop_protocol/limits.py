@@ -89,6 +89,7 @@ MAX_BATCHES = 4_000_000  # for one bundle; the enclave keeps 32 bytes of each
 MAX_BOOKMARKS = 64
 MAX_UNFINISHED_DELIVERIES = 16
 # These two are part of the format: every node must cut a chain into the same runs.
+BOOKMARKS_BYTES = 32 * KIB  # more than all take; padding to it hides them
 CHECKPOINT_EVERY_BATCHES = 200
 CHECKPOINT_RUN_BYTES = 3 * MIB
 MAX_HEARTBEAT_BYTES = 1 * KIB

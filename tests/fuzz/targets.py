@@ -103,7 +103,7 @@ def envelope(data):
 
 def batch_plaintext(data):
     """Behind the owner's signature, as far as a query's table."""
-    live = LiveTables(POLICY, mock_tables(POLICY.dataset, rows=2), batch.Mark(0, bytes(32)))
+    live = LiveTables(POLICY, mock_tables(POLICY.dataset, rows=2), batch.Mark(0, bytes(32)), {})
     rows = codec.decode(data, batch.Rows, "it")
     live.check(rows, [])
     live.table_of(rows).join(live.joined.tables[POLICY.dataset.name], [rows], 2 + rows.count)

@@ -165,13 +165,13 @@ async def test_delta_that_is_spent_is_not_there_for_the_conversion(start):
 async def test_a_draft_is_charged_to_the_total_once_for_each_id(start):
     rules = policy(5.0, per_agent=2.0, draft=DRAFT)
     nodes = [await start(), await start()]
-    await asyncio.gather(*(budgets.charge_draft(rules, node) for node in nodes))
+    await asyncio.gather(*(budgets.charge_draft(rules.draft, node) for node in nodes))
     ledger = await start()
-    await budgets.charge_draft(rules, ledger)
+    await budgets.charge_draft(rules.draft, ledger)
     assert ledger.books.length == 2, "both nodes wrote it"
     assert spent(rules, ledger) == pytest.approx(epsilon_for(0.02, 9e-8), abs=1e-6)
     assert left(rules, ledger).epsilon == 2
-    await budgets.charge_draft(replace(rules, draft=replace(DRAFT, id="1" * 32)), ledger)
+    await budgets.charge_draft(replace(DRAFT, id="1" * 32), ledger)
     assert spent(policy(5.0), ledger) == pytest.approx(epsilon_for(0.04, 8e-8), abs=1e-6)
 
 
@@ -180,7 +180,7 @@ async def test_drafts_that_overdraw_are_charged_and_then_nothing_is_answered(sta
     ledger = await start()
     for digit in "12":
         rules = policy(5.0, draft=replace(DRAFT, id=digit * 32, **cost))
-        await budgets.charge_draft(rules, ledger)
+        await budgets.charge_draft(rules.draft, ledger)
     assert left(rules, ledger).epsilon == left(rules, ledger).questions == 0
     with pytest.raises(BudgetError, match="It is spent"):
         await pay(rules, ledger, 0.001)
@@ -199,7 +199,7 @@ async def test_a_store_that_fails_costs_the_analyst_nothing():
 async def test_the_frozen_ledger_with_rho_a_draft_and_a_kept_answer_opens(start, tmp_path):
     shutil.copy(ROOT / "tests/samples/zcdp/ledger.db", tmp_path)
     ledger, rules = await start(), policy(5.0, draft=DRAFT)
-    await budgets.charge_draft(rules, ledger)
+    await budgets.charge_draft(rules.draft, ledger)
     assert (ledger.books.length, spent(rules, ledger, "a")) == (7, 1)
     assert spent(rules, ledger) == pytest.approx(
         0.5 + epsilon_for(0.02 + rho_for(1, DELTA), 9e-8), abs=1e-6

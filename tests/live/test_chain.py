@@ -88,7 +88,7 @@ class Enclave:
             policy=policy,
             tables=tables,
             manifest=manifest,
-            secrets=SimpleNamespace(folded=None, notes=b""),
+            secrets=SimpleNamespace(folded=None, notes=b"", spare_rows={}),
         )
         self.feed = Feed(bundle, MANIFEST, DATA_KEY, parent, lambda: 0)
         self.ledger = Ledger(ParentStore(parent, bytes(32)), bytes(32), "", 1, lambda: 0)
@@ -286,7 +286,7 @@ STEPS = st.lists(
 @given(window=st.none() | st.integers(1, 8), steps=STEPS)
 async def test_the_table_equals_a_plain_list(window, steps):
     policy = screened_policy('person = "host"\n' + f"window_rows = {window}" * bool(window))
-    live, plain = LiveTables(policy, {policy.dataset.name: table_of(0, 1, 2)}, START), [0, 1, 2]
+    live, plain = LiveTables(policy, {policy.dataset.name: table_of(0, 1, 2)}, START, {}), [0, 1, 2]
     for number, (loads, replaces, look) in enumerate([([], False, True), *steps]):
         if loads:
             live.deliver([rows_of(*loads, replaces=replaces)], Mark(number, bytes(32)))
@@ -299,7 +299,7 @@ async def test_the_table_equals_a_plain_list(window, steps):
 def test_an_append_touches_no_row_of_the_table():
     untouchable = Table(limits.MAX_ROWS - 1, 1, None, None)
     policy = screened_policy()
-    live = LiveTables(policy, {policy.dataset.name: untouchable}, START)
+    live = LiveTables(policy, {policy.dataset.name: untouchable}, START, {})
     live.check(rows_of(1), [])
     live.deliver([rows_of(1)], Mark(1, bytes(32)))
     assert live.rows == limits.MAX_ROWS

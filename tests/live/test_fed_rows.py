@@ -15,6 +15,7 @@ from liop.connection.arrays import read_array
 from liop.connection.loop import wait
 from liop.connection.sessions import Connection, Session
 from liop.owner.feeding import chain
+from liop.owner.feeding.delivering import Following
 from liop_cli.main import main
 from liop_protocol.session.messages import AppendBatch
 from liop_protocol.stored.batch import Bookmark
@@ -308,7 +309,7 @@ def test_rows_fed_after_a_fold_are_recovered_from_a_restarted_node(
 
 def test_a_bookmark_does_not_outlive_a_change_of_the_sealed_files(running, start, serve):
     with liop.Feed(running.owner_profile) as feed:
-        feed._deliver(None, bookmark=Bookmark(bytes(32), bytes(32), 5))
+        feed._courier.deliver([], place=Following(Bookmark(bytes(32), bytes(32), 5)))
     for expected in (1, 0):
         serve(*start)
         with liop.Feed(running.owner_profile) as feed:

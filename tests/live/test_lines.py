@@ -31,7 +31,9 @@ class IdleError(Exception):
 
 
 def piped(stream, options=PLAIN):
-    return (one.content for one in piping.piped(stream, Cutter("it", options, ("a", "b"))))
+    return (
+        step[0].content for step in piping.piped(stream, Cutter("it", options, ("a", "b"))) if step
+    )
 
 
 def grow(path, text):
@@ -63,7 +65,7 @@ def follow(monkeypatch):
         monkeypatch.setattr(following.time, "sleep", sleep)
         known = list(bookmarks.values())
         with pytest.raises(IdleError):
-            for rows, bookmark in following.followed(
+            for step in following.followed(
                 path,
                 "",
                 lambda: Cutter("it", PLAIN, ("a", "b")),
@@ -72,8 +74,10 @@ def follow(monkeypatch):
                 anew,
                 ("a", "b"),
             ):
-                bookmarks[bookmark.source] = bookmark
-                fed += rows.content.splitlines()[1:] if rows else []
+                if step:
+                    rows, bookmark = step
+                    bookmarks[bookmark.source] = bookmark
+                    fed += rows.content.splitlines()[1:] if rows else []
         return b" ".join(fed).decode()
 
     run.bookmarks = bookmarks

@@ -3,7 +3,10 @@
 import pytest
 
 from liop import limits as client_limits
+from liop.owner.feeding import batching
 from liop.owner.feeding.batching import Delivery
+from liop.owner.folding.rows import joined
+from liop.owner.notes import Followed, Notes, encode_notes
 from liop.owner.tables import read_tables
 from liop_parent.batches import BatchServer
 from liop_protocol import codec, limits
@@ -11,9 +14,10 @@ from liop_protocol.stored.batch import Bookmark, Rows
 from liop_protocol.stored.padding import padded
 from tests.live.test_chain import OWNER, Enclave, sealed
 from tests.live.test_checkpoints import Folder
-from tests.support.live import COLUMNS, PRIVATE, parse_policy
+from tests.support.live import COLUMNS, PRIVATE, parse_policy, readings
 
 POLICY = parse_policy(PRIVATE + COLUMNS)
+ROOMY = parse_policy(PRIVATE.replace("400", "10000") + COLUMNS)
 MIXED = parse_policy(
     PRIVATE.replace("max_rows", "unsafe_mix_screened_and_private = true\nmax_rows")
     + '[tools.look]\nmode = "screened"\n'
@@ -59,12 +63,58 @@ async def test_replacing_looks_the_same_for_any_number_of_rows(policy, step, mon
     assert any("checkpoints" in name for name in seen[0][0])
 
 
-def test_an_append_shows_only_a_power_of_two():
-    def size(count):
-        bookmark = Bookmark(bytes(32), bytes(32), count**5, bytes(16), bytes(192))
-        return len(codec.encode(delivery(count, bookmark=bookmark).next_batch()))
+def appended_bytes(count):
+    bookmark = Bookmark(bytes(32), bytes(32), count**5, bytes(16), bytes(192))
+    table = read_tables([{"host": "h", "load": 1, "note": ""}], ROOMY, OWNER).tables
+    rows = {"readings": joined([table["readings"]] * max(count, 1), ROOMY, "readings", 0, count)}
+    return lambda: len(codec.encode(Delivery(rows, ROOMY, bookmark=bookmark).next_batch()))
 
-    assert size(1) == size(32) < size(65) == size(128) < size(129) < 2 * 129 * 20 + 1024
+
+def test_an_append_shows_only_a_power_of_two(monkeypatch):
+    monkeypatch.setattr(batching, "spare_rows", lambda: 320)
+    sizes = [appended_bytes(count)() for count in (0, 1, 191, 192, 703, 704)]
+    assert sizes[0] == sizes[1] == sizes[2] < sizes[3] == sizes[4] < sizes[5]
+
+
+@pytest.mark.parametrize("has_noise", [True, False])
+def test_one_row_hardly_changes_the_odds_of_an_appends_size(has_noise, monkeypatch):
+    """At the one count where the size turns on that row."""
+    if not has_noise:
+        monkeypatch.setattr(batching, "spare_rows", lambda: 320)
+    sizes = [[size() for _ in range(400)] for size in map(appended_bytes, (191, 192))]
+    without, with_it = (own.count(min(sizes[0])) / 400 for own in sizes)
+    assert (abs(without - with_it) < 0.2) == has_noise
+
+
+async def test_nothing_that_is_stored_or_relayed_shows_whether_rows_came(monkeypatch):
+    monkeypatch.setattr(limits, "CHECKPOINT_EVERY_BATCHES", 2)
+    monkeypatch.setattr(batching, "spare_rows", lambda: 320)
+    seen = []
+    for counts in ((0, 0, 0), (1, 0, 30), (3, 3, 3)):
+        tables = read_tables(readings(*range(30)), POLICY, OWNER).tables["readings"]
+        sizes, loads = await watched(
+            POLICY,
+            *(
+                Delivery(
+                    {"readings": joined([tables], POLICY, "readings", 0, count)},
+                    POLICY,
+                    bookmark=Bookmark(bytes(32), bytes(32), count**4) if count else None,
+                )
+                for count in counts
+            ),
+        )
+        assert len(loads) == 1 + sum(counts)
+        seen.append(sizes)
+    assert seen[0] == seen[1] == seen[2]
+
+
+def test_a_bundles_notes_show_neither_fed_tables_nor_how_far_a_file_was_read():
+    def size(offset, **fed):
+        bookmark = Bookmark(bytes(32), bytes(32), offset, bytes(24), bytes(192))
+        return len(encode_notes(Notes(sources={"t" * 64: {}}, bookmarks=(bookmark,), **fed)))
+
+    followed = {"t" * 64: Followed(bytes(128), bytes(128))}
+    assert size(0) == size(2**40, fed_tables=("t" * 64,), followed=followed)
 
 
 async def test_long_text_only_doubles_the_room():

@@ -53,7 +53,7 @@ def test_a_table_that_ends_on_any_side_of_a_chunk_boundary_opens():
 def test_changing_any_byte_fails():
     for position in range(len(SMALL)):
         broken = bytearray(SMALL)
-        broken[position] ^= 1
+        broken[position] ^= 4  # which makes the format's number one that no release has written
         with pytest.raises(VerificationError):
             opened(bytes(broken), OWNER)
 
@@ -114,7 +114,7 @@ def test_kms_is_refused_with_the_sqlite_ledger():
     ("prefix", "message"),
     [
         (b"id,name,age\n1,a,2\n", "not a bundle"),
-        (b"LIOPBNDL\0\3\0\0\0\0", "format 3"),
+        (b"LIOPBNDL\0\4\0\0\0\0", "format 4"),
         (b"LIOPBNDL\0\1\xff\xff\xff\xff", "over the limit"),
     ],
 )

@@ -54,6 +54,13 @@ def register(commands: Commands) -> None:
         help="between heartbeats, with --follow or standard input (default: %(default)g)",
     )
     add(
+        "--every-seconds",
+        metavar="N",
+        type=float,
+        help="between deliveries to a private tool, with --follow or standard input "
+        "(default: 1 at first, and 30 after a quarter of an hour)",
+    )
+    add(
         "--retry-seconds",
         metavar="N",
         type=float,
@@ -84,6 +91,7 @@ def _feed(arguments: Namespace) -> None:
             policy=arguments.policy,
             heartbeat_seconds=arguments.heartbeat_seconds if keeps_running else None,
             retry_seconds=arguments.retry_seconds,
+            every_seconds=arguments.every_seconds,
         ) as feed:
             for delivered in _deliveries(feed, arguments):
                 _report(delivered, as_json=arguments.json)

@@ -26,6 +26,11 @@ def register(commands: Commands) -> None:
     add_bundle_arguments(seal)
     add_shards_argument(seal)
     add_drop_argument(seal)
+    seal.add_argument(
+        "--unsafe-forget-drafts",
+        action="store_true",
+        help="do not charge earlier drafts that were sealed and never unlocked",
+    )
     add_json_argument(seal)
     seal.set_defaults(handler=_seal)
 
@@ -77,6 +82,7 @@ def _seal(arguments: Namespace) -> None:
             progress=progress,
             drop_fed_rows=arguments.drop_fed_rows,
             shards=arguments.shards,
+            unsafe_forget_drafts=arguments.unsafe_forget_drafts,
         )
     report_sealed(sealed, as_json=arguments.json)
 

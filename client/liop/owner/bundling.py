@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from msgspec.structs import replace
 
+from liop.owner.row_noise import spare_by_table
 from liop_protocol import codec, limits
 from liop_protocol.aws import kms_key_commitment
 from liop_protocol.errors import InputError
@@ -18,7 +19,7 @@ from liop_protocol.keys import digest, labelled
 from liop_protocol.stored import bundle
 from liop_protocol.stored.bundle import DynamoTable, Header, Secrets, WrappedKey
 from liop_protocol.stored.manifest import Manifest
-from liop_protocol.stored.policy import Capability, Policy
+from liop_protocol.stored.policy import Capability, Draft, Policy
 from liop_protocol.stored.table import Table, arrays, has_strings
 from liop_protocol.unmeasured.shard_file import file_start
 from liop_protocol.unmeasured.trusted.sealing import Kms, data_key, ledger_key, sign_manifest
@@ -71,6 +72,7 @@ def seal_bundle(
     folded: dict[str, int] | None = None,
     notes: bytes = b"",
     shards: Sharded | None = None,
+    drafts: Sequence[Draft] = (),
 ) -> SealedBundle:
     """With `shards`, `tables` are only the public ones, and `policy` is that of one shard."""
     if kms and not dynamodb:
@@ -99,6 +101,8 @@ def seal_bundle(
             name: struct.pack(f"<{len(rows)}Q", *rows)
             for name, rows in (shards.counts if shards else {}).items()
         },
+        spare_rows=spare_by_table(policy),
+        drafts=tuple(drafts),
     )
 
     def parts(shard: int) -> Iterator[memoryview]:

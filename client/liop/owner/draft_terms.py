@@ -1,12 +1,12 @@
 """A drawn dictionary is private only for the people and the budget that it was drawn for."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from liop_protocol.errors import InputError
-from liop_protocol.stored.policy import Policy
+from liop_protocol.stored.policy import Draft, Policy
 from liop_protocol.zcdp import epsilon_for
 
 
@@ -35,3 +35,18 @@ def require_terms_kept(policy: Policy) -> None:
             f"drawing the dictionary cost epsilon {spent:.2f}, which is more than "
             "`budget.epsilon`. Raise that, or declare the dictionary yourself and remove [draft]"
         )
+
+
+def uncharged(policy: Policy, sealed: Iterable[Draft]) -> list[Draft]:
+    """A bundle shows its dictionary while it is locked, so the next one pays for its draft."""
+    own = policy.draft.id if policy.draft else None
+    return [draft for draft in sealed if draft.id != own and policy.has_mode("private")]
+
+
+def charging_warning(earlier: Sequence[Draft]) -> str:
+    rho, delta = sum(one.rho for one in earlier), sum(one.delta for one in earlier)
+    return (
+        f"this bundle also pays for earlier drafts that were sealed and never unlocked: a rho of "
+        f"{rho:g}, and {delta:g} of `budget.delta`, which must be larger. If nobody else has seen "
+        "those bundles, seal again with --unsafe-forget-drafts"
+    )

@@ -6,6 +6,7 @@ folder, and outlasts a key that was copied alone, or a folder that was restored 
 """
 
 import contextlib
+import math
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -24,6 +25,7 @@ from liop_protocol.errors import InputError, VerificationError
 from liop_protocol.stored.dataset import Dataset
 from liop_protocol.stored.ledger import SeenHead
 from liop_protocol.stored.manifest import Manifest
+from liop_protocol.stored.policy import Draft
 from liop_protocol.unmeasured.trusted.secret_key import SecretKey
 
 FLAG = "--unsafe-accept-ledger"
@@ -49,10 +51,17 @@ class Remembered(Record, frozen=True, kw_only=True):
     fed: tuple[str, ...] = ()
 
 
+class SealedDraft(Record, frozen=True):
+    draft: Draft
+    dataset_version: int  # of the first bundle that had it
+
+
 class _File(Record, frozen=True):
-    liop_ledgers: Literal[1]
-    # By the owner's public key, then by the dataset's name.
+    liop_ledgers: Literal[1, 2]
+    # Both are by the owner's public key, then by the dataset's name.
     owners: dict[str, dict[str, Remembered]]
+    # Until that version, or a later one, is seen in service. Format 1 has none.
+    drafts: dict[str, dict[str, tuple[SealedDraft, ...]]] = {}
 
 
 class LedgerMemory:
@@ -63,9 +72,11 @@ class LedgerMemory:
             real = Path(os.path.realpath(key.path))
             if real.is_file():  # not a pipe
                 self._paths.append(real.with_name(real.name + ".ledgers"))
+        in_state = state_folder() / "ledgers" / f"{key.public_bytes.hex()}.json"
+        self._every_path = [*self._paths, in_state]
         # A simulation's throwaway key leaves nothing outside its own folder.
         if not (simulated and self._paths and _is_writable(self._paths[0])):
-            self._paths.append(state_folder() / "ledgers" / f"{key.public_bytes.hex()}.json")
+            self._paths = self._every_path
 
     def recall(self, name: str) -> Remembered | None:
         return self._datasets().get(name)
@@ -120,6 +131,35 @@ class LedgerMemory:
 
         for path in self._writable():
             self._update(path, name, change)
+        if not published:  # a node has loaded it, and so has charged its drafts
+            self.forget_drafts(name, through=manifest.dataset_version)
+
+    def sealed_drafts(self, name: str) -> list[Draft]:
+        files = (_read(path).drafts.get(self._owner, {}) for path in self._every_path)
+        return list(
+            {one.draft.id: one.draft for own in files for one in own.get(name, ())}.values()
+        )
+
+    def note_sealed(self, name: str, draft: Draft, version: int) -> None:
+        def change(file: _File) -> None:
+            own = file.drafts.setdefault(self._owner, {})
+            if all(one.draft.id != draft.id for one in own.get(name, ())):
+                own[name] = (*own.get(name, ()), SealedDraft(draft, version))
+
+        for path in self._writable():
+            _edit(path, change)
+
+    def forget_drafts(self, name: str, through: float = math.inf) -> None:
+        def change(file: _File) -> None:
+            own = file.drafts.get(self._owner, {})
+            if later := tuple(one for one in own.pop(name, ()) if one.dataset_version > through):
+                own[name] = later
+            if not own:
+                file.drafts.pop(self._owner, None)
+
+        for path in self._every_path:
+            if name in _read(path).drafts.get(self._owner, {}) and _is_writable(path):
+                _edit(path, change)
 
     def revoked_from(self, manifest: Manifest) -> set[str]:
         known = self.recall(manifest.dataset.name) or Remembered()
@@ -140,7 +180,7 @@ class LedgerMemory:
     def _datasets(self) -> dict[str, Remembered]:
         known: dict[str, Remembered] = {}
         for path in self._paths:
-            for name, dataset in _read(path).get(self._owner, {}).items():
+            for name, dataset in _read(path).owners.get(self._owner, {}).items():
                 known[name] = _merged(known.get(name), dataset)
         return known
 
@@ -151,15 +191,23 @@ class LedgerMemory:
     def _update(
         self, path: Path, name: str, change: Callable[[Remembered | None], Remembered]
     ) -> None:
-        if not path.exists():
-            with contextlib.suppress(InputError):  # another command was first, or `locked` explains
-                outputs.create(path, _encoded({}), if_taken="", secret=True)
-        with locked(path):
-            owners = _read(path)
-            datasets = owners.setdefault(self._owner, {})
-            if (changed := change(datasets.get(name))) != datasets.get(name):
-                datasets[name] = changed
-                outputs.write(path, _KIND, _encoded(owners))
+        def edit(file: _File) -> None:
+            datasets = file.owners.setdefault(self._owner, {})
+            datasets[name] = change(datasets.get(name))
+
+        _edit(path, edit)
+
+
+def _edit(path: Path, change: Callable[[_File], None]) -> None:
+    if not path.exists():
+        with contextlib.suppress(InputError):  # another command was first, or `locked` explains
+            outputs.create(path, _encoded(_File(1, {})), if_taken="", secret=True)
+    with locked(path):
+        file = _read(path)
+        before = _encoded(file)
+        change(file)
+        if (after := _encoded(file)) != before:
+            outputs.write(path, _KIND, after)
 
 
 def rewound(finding: str) -> RewoundLedgerError:
@@ -228,12 +276,12 @@ def _is_writable(path: Path) -> bool:
     return folder.is_dir() and os.access(folder, os.W_OK)
 
 
-def _read(path: Path) -> dict[str, dict[str, Remembered]]:
+def _read(path: Path) -> _File:
     if not os.path.exists(path):  # noqa: PTH110  (a folder that is closed to us is no error)
-        return {}
+        return _File(1, {})
     try:
         data = read_bytes(path, limits.MAX_LEDGER_MEMORY_BYTES)
-        return msgspec.json.decode(data, type=_File).owners
+        return msgspec.json.decode(data, type=_File)
     except msgspec.DecodeError:
         raise InputError(
             f"{path} should say what this key last saw of its ledgers, and is damaged or from a "
@@ -241,5 +289,6 @@ def _read(path: Path) -> dict[str, dict[str, Remembered]]:
         ) from None
 
 
-def _encoded(owners: dict[str, dict[str, Remembered]]) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(_File(1, owners))) + b"\n"
+def _encoded(file: _File) -> bytes:
+    oldest = msgspec.structs.replace(file, liop_ledgers=2 if file.drafts else 1)
+    return msgspec.json.format(msgspec.json.encode(oldest)) + b"\n"

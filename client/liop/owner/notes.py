@@ -2,13 +2,17 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from liop_protocol import codec
 from liop_protocol.codec import Count, Record
 from liop_protocol.keys import digest
 from liop_protocol.stored.batch import Bookmark
+from liop_protocol.stored.padding import padded
 
 # Of a bookmark's `inode`. The tag of its table follows them.
 INODE_BYTES = 16
+_ENTRY_BYTES = 512  # more than a bookmark takes, or all that feeding adds for one table
 
 
 class Lookup(Record, frozen=True):
@@ -41,6 +45,7 @@ class Notes(Record, frozen=True, kw_only=True):
     origin_rows: dict[str, bytes] = {}
     lookups: dict[str, dict[str, Lookup]] = {}
     followed: dict[str, Followed] = {}
+    padding: tuple[bytes, ...] = ()
 
 
 def table_tag(table: str) -> bytes:
@@ -50,6 +55,13 @@ def table_tag(table: str) -> bytes:
 def may_be_of(bookmark: Bookmark, table: str) -> bool:
     """One of an earlier release has no tag."""
     return bookmark.inode[INODE_BYTES:] in (b"", table_tag(table))
+
+
+def encode_notes(notes: Notes) -> bytes:
+    """Their size shows neither whether a table was fed any row, nor how far a file was read."""
+    public = replace(notes, fed_tables=(), bookmarks=(), followed={}, padding=())
+    size = len(codec.encode(public)) + _ENTRY_BYTES * (len(notes.bookmarks) + len(notes.sources))
+    return codec.encode(padded(replace(notes, padding=()), size))
 
 
 def decode_notes(data: bytes) -> Notes | None:

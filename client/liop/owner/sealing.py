@@ -20,10 +20,10 @@ from liop.disk.key_file import as_key
 from liop.disk.outputs import check, replacing
 from liop.owner import kept_bundles
 from liop.owner.bundling import as_sealed, seal_bundle
-from liop.owner.draft_terms import require_terms_kept
+from liop.owner.draft_terms import charging_warning, require_terms_kept, uncharged
 from liop.owner.folders import read_folders
 from liop.owner.ledger_memory import LedgerMemory
-from liop.owner.notes import Notes, decode_notes
+from liop.owner.notes import Notes, decode_notes, encode_notes
 from liop.owner.policy_file import load_policy
 from liop.owner.publishing import kms_wrapper, read_outputs
 from liop.owner.reading import SourceOptions
@@ -64,6 +64,7 @@ def seal(
     drop_fed_rows: bool = False,
     keep_if_unchanged: bool = False,
     shards: int = 1,
+    unsafe_forget_drafts: bool = False,
 ) -> Sealed:
     """Seal files, rows or a data frame. On any error `output` stays as it was.
 
@@ -74,6 +75,9 @@ def seal(
     Rows that were fed to the bundle in `output` go into the new one. If they cannot, it takes
     `drop_fed_rows`. With `keep_if_unchanged`, a bundle of the same data and policy stays.
     With several `shards`, each is for an enclave of its own, and one is in memory at a time.
+
+    Earlier drafts that were sealed and never unlocked are charged with this bundle. If none of
+    their bundles left your hands, `unsafe_forget_drafts` spares that.
     """
     policy = policy if isinstance(policy, Policy) else load_policy(policy)
     require_terms_kept(policy)
@@ -99,7 +103,13 @@ def seal(
             stored = on_disk.StoredBundle(Path(output), owner)
             contents = carrying.carry_bookmarks(stored, contents, policy)
         keep = draft.was_fed() or (not drop_fed_rows and draft.may_be_fed())
-        return draft.write(contents, progress, drop_fed_rows=drop_fed_rows, keep=keep)
+        return draft.write(
+            contents,
+            progress,
+            drop_fed_rows=drop_fed_rows,
+            keep=keep,
+            unsafe_forget_drafts=unsafe_forget_drafts,
+        )
 
 
 def _read(
@@ -302,7 +312,12 @@ class _Draft(contextlib.ExitStack[None]):
         *,
         drop_fed_rows: bool,
         keep: bool,
+        unsafe_forget_drafts: bool = False,
     ) -> Sealed:
+        name, memory = self._policy.dataset.name, LedgerMemory(self._owner, simulated=True)
+        if unsafe_forget_drafts:
+            memory.forget_drafts(name)
+        earlier = uncharged(self._policy, memory.sealed_drafts(name))
         bundle = seal_bundle(
             self._shards.public if self._shards else contents.tables,
             self._as_sealed,
@@ -312,9 +327,12 @@ class _Draft(contextlib.ExitStack[None]):
             dynamodb=self._aws.ledger if self._aws else None,
             folders=self._folders,
             folded=None if drop_fed_rows else contents.notes.folded,
-            notes=codec.encode(replace(contents.notes, folder_hashes=self._hashes)),
+            notes=encode_notes(replace(contents.notes, folder_hashes=self._hashes)),
             shards=self._shards,
+            drafts=earlier,
         )
+        if self._policy.draft:  # first, since the file shows its dictionary once it exists
+            memory.note_sealed(name, self._policy.draft, self._version)
         with replacing(self._output, kinds.BUNDLE) as file:
             for piece in bundle.pieces:
                 file.write(piece)
@@ -324,6 +342,7 @@ class _Draft(contextlib.ExitStack[None]):
                 kept_bundles.keep(self._output, bundle_header(self._output).manifest.hash.hex())
         warnings, previous = self._all_warnings(contents), self.previous
         manifest = bundle.header.manifest.open()
+        warnings += [charging_warning(earlier)] if earlier else []
         if previous and (previous.dataset_id, previous.ledger) != (
             manifest.dataset_id,
             manifest.ledger,

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from liop import extras
 from liop.owner.reading import Data, SourceOptions, read_table, stored_options
-from liop.owner.reading.options import NothingKeptError, PickedByOrderError, table_name
+from liop.owner.reading.options import NoRowsError, NothingKeptError, PickedByOrderError, table_name
 from liop_protocol import limits
 from liop_protocol.errors import InputError
 from liop_protocol.stored.manifest import Manifest, dataset_id
@@ -118,6 +118,12 @@ def read_tables(
         except NothingKeptError:
             if not sealed or replaces:
                 raise
+            continue
+        except NoRowsError as error:
+            # Under a private tool, a delivery that does not come would show that nobody did.
+            if not (sealed and policy.has_mode("private")) or replaces:
+                raise
+            read.warnings.append(str(error))
             continue
         read.warnings += [f"table {name!r}: {note}" for note in own] if len(merged) > 1 else own
     tables = read.tables

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from msgspec.structs import replace
 
 from liop_enclave.dataset.live_tables import LiveTable, LiveTables, without_first
-from liop_protocol import codec
+from liop_protocol import codec, limits
 from liop_protocol.codec import Record
 from liop_protocol.keys import derive
 from liop_protocol.stored.batch import Bookmark, Mark, Rows
@@ -34,7 +34,7 @@ class FeedCheckpoint(Record, frozen=True):
 def seal_checkpoint(checkpoint: FeedCheckpoint, feed_key: bytes, after: Mark, size: int) -> bytes:
     """`size` is that of the run's batches, if merging them must not show what was padding."""
     if size:
-        checkpoint = padded(checkpoint, size + len(codec.encode(checkpoint.bookmarks)))
+        checkpoint = padded(checkpoint, size + limits.BOOKMARKS_BYTES)
     salt = secrets.token_bytes(_SALT_BYTES)
     return salt + _cipher(feed_key, after, salt).encrypt(_NONCE, codec.encode(checkpoint), None)
 

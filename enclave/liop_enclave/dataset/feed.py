@@ -5,6 +5,8 @@ import contextlib
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from liop_enclave.data.buffers import SharedBuffer
 from liop_enclave.data.version import Version
 from liop_enclave.dataset.live_tables import LiveTables
@@ -30,7 +32,7 @@ from liop_protocol.stored.ledger import Event, FedBatch
 
 T = TypeVar("T")
 
-_HASH_BYTES = 32
+_HASH_BYTES, _FEW_ROWS = 32, 1024
 
 
 class Feed:
@@ -43,7 +45,7 @@ class Feed:
         now_ms: Callable[[], int],
     ) -> None:
         self.head = Mark(0, manifest_hash)
-        self.table = LiveTables(bundle.policy, bundle.tables, self.head)
+        self.table = LiveTables(bundle.policy, bundle.tables, self.head, bundle.secrets.spare_rows)
         # The newest one whose head this node holds.
         self.heartbeat: Heartbeat | None = None
         # Each is set when the table or the heartbeat changes.
@@ -231,11 +233,14 @@ class Feed:
         is_full = self._run_bytes + size > limits.CHECKPOINT_RUN_BYTES
         if is_full or len(self._run) == limits.CHECKPOINT_EVERY_BATCHES:
             await self._end_run()
+        if rows.count < _FEW_ROWS and not (rows.more or rows.replaces):
+            rows = replace(rows, padding=())  # or a slow stream's padding would fill the memory
         self._run.append(rows)
         self._run_bytes += size
         self.head = Mark(self.head.number + 1, batch.hash)
         self._hashes += self.head.hash
-        if delivery := self._deliveries.take(rows):
+        # Under a private tool, nobody may see whether a delivery had rows.
+        if (delivery := self._deliveries.take(rows)) or (self._pads and not rows.more):
             self.table.deliver(delivery, self.head)
             self.stir()
 
@@ -267,7 +272,7 @@ class Feed:
         return self._hashes[start : start + _HASH_BYTES] == mark.hash
 
     def _position(self, *, place_was_taken: bool = False, notes: bytes = b"") -> FeedPosition:
-        return FeedPosition(
+        position = FeedPosition(
             head=self.head,
             rows=self.table.rows,
             # The next heartbeat is dated by this, and must count even if the clock was set back.
@@ -275,8 +280,9 @@ class Feed:
             bookmarks=tuple(self._deliveries.bookmarks.values()),
             notes=notes,
             place_was_taken=place_was_taken,
-            padding=bytes(9 - len(codec.encode(self.table.rows))) * self._pads,
         )
+        spare = limits.BOOKMARKS_BYTES + len(notes) - len(codec.encode(position))
+        return replace(position, padding=bytes(spare * self._pads))
 
 
 def _cannot(action: str, error: LiopError) -> RefusedError:

@@ -1,9 +1,8 @@
 """The tables as deliveries change them. A delivery is only noted; a reader joins what was noted."""
 
 import asyncio
-import contextlib
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from liop_enclave.data.buffers import SharedBuffer
 from liop_enclave.data.version import Tables, Version
@@ -18,12 +17,14 @@ _ZEROS = memoryview(bytes(64 * limits.KIB))
 
 
 class LiveTables:
-    def __init__(self, policy: Policy, sealed: Tables, start: Mark) -> None:
+    def __init__(
+        self, policy: Policy, sealed: Tables, start: Mark, spare: Mapping[str, bytes]
+    ) -> None:
         self.batch = start
         self._policy = policy
-        self._tables = {
-            name: LiveTable(spec, sealed[name], policy) for name, spec in policy.tables.items()
-        }
+        # They are secret, and so hide how many rows a table has when it refuses more.
+        self.spare_rows = {name: int.from_bytes(spare.get(name, b"")) for name in policy.tables}
+        self._tables = {n: LiveTable(spec, sealed[n], policy) for n, spec in policy.tables.items()}
         self.joined = Version(sealed, start, dict.fromkeys(sealed, 0))
         self._joining = asyncio.Lock()
 
@@ -39,12 +40,19 @@ class LiveTables:
         """Raise unless `rows` can follow the `earlier` parts of the same delivery."""
         if rows.count:
             self.table_of(rows).check_layout(rows)
-        for table, parts in self._by_table([part for part in (*earlier, rows) if part.count]):
-            table.check_room(sum(part.count for part in parts), rows.more or rows.replaces)
+        for name, parts in self._by_table([part for part in (*earlier, rows) if part.count]):
+            table, delivered = self._tables[name], sum(part.count for part in parts)
+            held = 0 if rows.more or rows.replaces else table.rows + self.spare_rows[name]
+            most = table.spec.max_rows or limits.MAX_ROWS
+            if table.kept(held + delivered) > most or delivered > limits.MAX_ROWS:
+                raise InputError(
+                    f"the table would have more than {most:,} rows, spare ones included; seal a "
+                    "bundle with a larger `max_rows` or with `window_rows`, or replace the table"
+                )
 
     def deliver(self, delivery: Sequence[Rows], batch: Mark) -> None:
-        for table, parts in self._by_table(delivery):
-            table.note(parts, replaces=delivery[-1].replaces)
+        for name, parts in self._by_table(delivery):
+            self._tables[name].note(parts, replaces=delivery[-1].replaces)
         self.batch = batch
 
     async def version(self) -> Version:
@@ -57,35 +65,36 @@ class LiveTables:
                 return old
             batch, fed = self.batch, {name: table.fed_rows for name, table in tables.items()}
             joins = {name: (list(table.noted), table.rows) for name, table in tables.items()}
-            async with self._hiding_the_size():
-                joined = {
-                    name: await asyncio.to_thread(table.join, old.tables[name], *joins[name])
-                    for name, table in tables.items()
-                }
+            joined = await self._unseen(
+                lambda: {name: tables[name].join(old.tables[name], *joins[name]) for name in tables}
+            )
             self.joined = Version(joined, batch, fed)
             for name, table in tables.items():
                 table.forget_beyond(table.fed_rows - fed[name])
             return self.joined
 
     def table_of(self, rows: Rows) -> "LiveTable":
+        return self._tables[self.name_of(rows)]
+
+    def name_of(self, rows: Rows) -> str:
         name = next(iter(self._tables)) if len(self._tables) == 1 else rows.table
         if name not in self._policy.dataset.private_tables:
             raise InputError("the batch is for no table that can be fed")
-        return self._tables[name]
+        return name
 
-    def _by_table(self, parts: Sequence[Rows]) -> Iterable[tuple["LiveTable", list[Rows]]]:
-        found: dict[LiveTable, list[Rows]] = {}
-        for part in parts:
-            found.setdefault(self.table_of(part), []).append(part)
-        return found.items()
+    def _by_table(self, parts: Sequence[Rows]) -> Iterable[tuple[str, list[Rows]]]:
+        for name in dict.fromkeys(map(self.name_of, parts)):
+            yield name, [part for part in parts if self.name_of(part) == name]
 
-    def _hiding_the_size(self) -> contextlib.AbstractAsyncContextManager[None]:
+    async def _unseen(self, join: Callable[[], Tables]) -> Tables:
         if not self._policy.has_mode("private"):
-            return contextlib.nullcontext()
+            return await asyncio.to_thread(join)
         from liop_enclave.tools.private import deadline
 
         sizes = deadline.public_sizes(self._policy.dataset)
-        return deadline.held_for(deadline.arranging_seconds(self._policy.dataset, sizes))
+        seconds = deadline.arranging_seconds(self._policy.dataset, sizes)
+        async with deadline.held_for(seconds):
+            return await deadline.busy_for(seconds / 2, join, in_python=False)
 
 
 class LiveTable:
@@ -110,15 +119,6 @@ class LiveTable:
         if self.screened:
             self.screened.check_strings(rows)
 
-    def check_room(self, delivered: int, may_replace: bool) -> None:
-        total = delivered if may_replace else self.rows + delivered
-        most = self.spec.max_rows or limits.MAX_ROWS
-        if self.kept(total) > most or delivered > limits.MAX_ROWS:
-            raise InputError(
-                f"the table would have more than {most:,} rows; seal a bundle with a larger "
-                "`max_rows` or with `window_rows`, or replace the table"
-            )
-
     def note(self, parts: Sequence[Rows], *, replaces: bool) -> None:
         count = sum(part.count for part in parts)
         self.rows = self.kept(count if replaces else self.rows + count)
@@ -135,7 +135,7 @@ class LiveTable:
             self._noted_rows -= self.noted.popleft().count
 
     def join(self, old: Table[SharedBuffer], noted: list[Rows], rows: int) -> Table[SharedBuffer]:
-        if not noted and rows == old.rows:
+        if not noted and rows == old.rows and (self.screened or self.spec.public):
             return old
         values, strings = {}, dict(old.strings)
         dropped = old.rows + sum(part.count for part in noted) - rows

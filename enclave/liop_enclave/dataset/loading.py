@@ -95,7 +95,8 @@ class Loader:
         seen: Mapping[str, SeenHead],
     ) -> None:
         async with self._lock:
-            stream = await _BundleStream.open(self._parent)
+            handle = codec.decode(await self._parent(Method.BUNDLE_OPEN, b""), int, "a handle")
+            stream = _BundleStream(self._parent, handle)
             header = await asyncio.to_thread(read_header, stream)
             manifest = header.manifest.open()
             self._check_successor(manifest)
@@ -162,7 +163,8 @@ class Loader:
         for chain, ledger in dataset.ledgers.items():
             ledger.books = kept.get(chain, ledger.books)
             await ledger.resume(seen.get(chain))
-        await charge_draft(dataset.policy, dataset.ledger_for(None))
+        for draft in filter(None, dataset.drafts):
+            await charge_draft(draft, dataset.ledger_for(None))
         # Only now: a load that fails may be of the operator's own dataset.
         kept.update((chain, ledger.books) for chain, ledger in dataset.ledgers.items())
 
@@ -182,10 +184,6 @@ class _BundleStream:
         self._parent = parent
         self._handle = handle
         self._loop = asyncio.get_running_loop()
-
-    @classmethod
-    async def open(cls, parent: Call) -> "_BundleStream":
-        return cls(parent, codec.decode(await parent(Method.BUNDLE_OPEN, b""), int, "a handle"))
 
     def read(self, size: int) -> bytes:
         return asyncio.run_coroutine_threadsafe(self._read(size), self._loop).result(
@@ -210,11 +208,10 @@ def _decrypt(stream: _BundleStream, header: Header, key: bytes) -> OpenBundle[Sh
         from liop_enclave.dataset.screened_rows import drop_padding
 
         drop_padding(bundle)
-    for table in bundle.tables.values():
-        for buffer in (*table.values.values(), *table.strings.values()):
+    arrays = [part for table in bundle.tables.values() for part in (table.values, table.strings)]
+    for buffers in (*arrays, bundle.folders, bundle.cubes):
+        for buffer in buffers.values():
             buffer.freeze()
-    for buffer in (*bundle.folders.values(), *bundle.cubes.values()):
-        buffer.freeze()
     return bundle
 
 

@@ -35,7 +35,7 @@ class ServedDataset:
         self.manifest_hash = signed_manifest.hash
         self.manifest = bundle.manifest
         self.policy = bundle.policy
-        self.store = store
+        self.store, self.drafts = store, (*bundle.secrets.drafts, bundle.policy.draft)
         self.pool = Pool(self.policy.workers)
         self.modes: dict[str, Mode] = {}
         chains = {MAIN_CHAIN, *(self._chain(tool) for tool in self.policy.tools)}

@@ -11,7 +11,7 @@ from liop_enclave.ledger.chain import Ledger, Written
 from liop_protocol.errors import BudgetError, RefusedError, Rule
 from liop_protocol.session.messages import Remaining
 from liop_protocol.stored.ledger import EPSILON_UNITS, Event, listed_as
-from liop_protocol.stored.policy import Policy, Tool
+from liop_protocol.stored.policy import Draft, Policy, Tool
 from liop_protocol.zcdp import RHO_UNITS, epsilon_for, proof_reserve, rho_for
 
 LEAST_DELTA = 1e-30
@@ -194,9 +194,9 @@ def _figures(
     return figures
 
 
-async def charge_draft(policy: Policy, ledger: Ledger) -> None:
+async def charge_draft(draft: Draft, ledger: Ledger) -> None:
     """The dictionary is public already, so no limit is held against it."""
-    if (draft := policy.draft) and draft.id not in ledger.accounts.draft_ids:
+    if draft.id not in ledger.accounts.draft_ids:
         rho = rho_cost(draft.rho)
         event = Event(decision="drafted", draft_id=draft.id, rho_billionths=rho, delta=draft.delta)
         # Two nodes may both write it. The accounts count the first alone.

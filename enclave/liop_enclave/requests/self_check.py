@@ -27,7 +27,7 @@ class SelfCheck:
         failure = next((each.failure for each in dataset.ledgers.values() if each.failure), None)
         return Health(dataset.manifest.dataset_version, failure, dict(self._refusals))
 
-    async def run(self, dataset: ServedDataset, *, thorough: bool) -> None:
+    async def run(self, dataset: ServedDataset, *, thorough: bool = False) -> None:
         """Raises RefusedError. Unless `thorough`, it only reads, and tries again what failed."""
         for ledger in dataset.ledgers.values():
             if thorough or ledger.failure:

@@ -57,7 +57,7 @@ class Watchdog:
         self._ends_ms, self._ending = ending
         self._now_ms = now_ms
         self._sign = sign
-        self._seen_rows = start.fed
+        self._seen_rows, self._seen_batch = start.fed, start.batch
         self._heard: Heartbeat | None = None
         self._pulse: Pulse | None = None
         self._events: deque[Released] = deque()
@@ -85,7 +85,9 @@ class Watchdog:
             # Taken before the wake, so that the wake covers all that the heartbeat vouches for.
             if feed.heartbeat and feed.heartbeat is not self._heard:
                 self._heard, self._pulse = feed.heartbeat, Pulse(feed.heartbeat.until_ms)
-            if feed.table.fed_rows > sum(self._seen_rows.values()):
+            # A private one wakes for a delivery with no rows too, since wakes can be seen.
+            has_moved = self._tool.mode == "private" and feed.table.batch != self._seen_batch
+            if has_moved or feed.table.fed_rows > sum(self._seen_rows.values()):
                 await self._wake_in_turn()
             elif not self._pulse:
                 await self._sleep()
@@ -131,7 +133,7 @@ class Watchdog:
             paid = await payer.charge("woken" if price == FREE else "charged", price)
             new_rows = {name: rows - self._seen_rows[name] for name, rows in paid.rows.fed.items()}
             outputs = await admitted.wake(paid, new_rows)
-        self._seen_rows = paid.rows.fed
+        self._seen_rows, self._seen_batch = paid.rows.fed, paid.rows.batch
         self._events += (for_receipt(payer, self._tool, paid, one) for one in outputs)
 
 

@@ -129,7 +129,7 @@ class FeedPosition(Record, frozen=True, kw_only=True):
     # The batch was not taken, because another one has its number.
     place_was_taken: bool = False
     notes: bytes = b""  # the bundle's, in answer to AskFeed
-    padding: bytes = b""  # makes up for a short `rows`
+    padding: bytes = b""  # so that its size shows neither `rows` nor `bookmarks`
 
 
 class ReadArray(Record, frozen=True, kw_only=True, tag="array"):

@@ -20,11 +20,11 @@ from liop_protocol.codec import Bytes32, Count, Record
 from liop_protocol.errors import FormatError, VerificationError
 from liop_protocol.keys import derive, digest, labelled
 from liop_protocol.stored.manifest import Manifest, SignedManifest
-from liop_protocol.stored.policy import Policy, decode_policy
+from liop_protocol.stored.policy import Draft, Policy, decode_policy
 from liop_protocol.stored.table import Table, arrays, has_strings
 
 MAGIC = b"LIOPBNDL"
-FORMAT = 2
+FORMAT = 3
 
 PREFIX = struct.Struct(">8sHI")
 _CHUNK = limits.BUNDLE_CHUNK_BYTES
@@ -71,6 +71,8 @@ class Secrets(Record, frozen=True, kw_only=True):
     folded: dict[str, Count] | None = None
     notes: bytes = b""  # for the owner's own tools. The enclave only hands them back
     shard_counts: dict[str, bytes] = {}  # for each private table: each shard's rows, as u64
+    spare_rows: dict[str, bytes] = {}  # by table: how many of `max_rows` appending leaves free
+    drafts: tuple[Draft, ...] = ()  # of earlier bundles that no node is known to have loaded
 
 
 @dataclass(frozen=True)

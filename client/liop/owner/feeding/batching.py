@@ -1,6 +1,7 @@
 """Cuts tables into the batches of one delivery.
 
-Under a private tool they are padded: to `max_rows` if they replace, and else to a power of two.
+Under a private tool they are padded: to `max_rows` if they replace, and else by a random number of
+rows and then to a power of two. A table with no rows is padded like any other.
 """
 
 import array
@@ -12,17 +13,17 @@ import msgspec
 from msgspec.structs import replace
 
 from liop import limits as client_limits
+from liop.owner.row_noise import spare_rows
 from liop_protocol import codec, limits
 from liop_protocol.errors import InputError
 from liop_protocol.stored.batch import Bookmark, Rows
 from liop_protocol.stored.padding import padded
 from liop_protocol.stored.policy import Policy
-from liop_protocol.stored.table import MISSING_TEXT, Table, arrays
+from liop_protocol.stored.table import MISSING_TEXT, Table, arrays, has_strings
 
 # Besides the rows: their delivery's fields, the header, the signature and the tag.
 _FRAMING_BYTES = 1024
 _FIELDS_BYTES = 512  # the delivery's fields alone, with a bookmark
-_LEAST_BYTES = 1024  # of rows, in a padded append
 _TEXT_BYTES = 64  # that a slot has for each text column, until a batch needs more
 
 
@@ -85,17 +86,18 @@ class _Remaining:
         self._widths = arrays(policy.tables[name])
         self._row_bytes = sum(self._widths.values())
         self._texts = {
-            column: msgspec.json.decode(one, type=list[str])
-            for column, one in table.strings.items()
+            column: msgspec.json.decode(table.strings.get(column, b"[]"), type=list[str])
+            for column, spec in policy.tables[name].columns.items()
+            if has_strings(spec)
         }
         # No private tool reads text.
         self._keeps_text = policy.has_mode("screened")
         self._pads = policy.has_mode("private")
         self._slots = table.rows
-        if self._pads and table.rows:
+        if self._pads:
             most = policy.tables[name].max_rows or table.rows
-            coarse = max(1 << (table.rows - 1).bit_length(), _LEAST_BYTES // self._row_bytes)
-            self._slots = max(table.rows, most if replaces else min(coarse, most))
+            coarse = most if replaces else 1 << (table.rows + spare_rows()).bit_length()
+            self._slots = max(table.rows, min(coarse, most))
         self.left = self._slots
 
     def first(self, step_bytes: int) -> tuple[Rows, int, int]:

@@ -10,10 +10,12 @@ import logging
 import re
 import time
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 
 from liop import limits
-from liop.owner.reading.options import InMemoryFile, SourceOptions
+from liop.owner.reading.options import InMemoryFile, NoRowsError, SourceOptions
 from liop_protocol.errors import InputError
+from liop_protocol.stored.batch import Bookmark
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +23,15 @@ _NOT_LINES = (b"PAR1", b"[{", b"PK\x03\x04", b"\x1f\x8b", codecs.BOM_UTF16_LE, c
 # A carriage return at the very end may be half of a line break.
 _LINE_END = rb"(?:\r?\n|\r(?=[^\n]))"
 _LINES = re.compile(rb"(?:[^\r\n]*+%b)*+" % _LINE_END)
+
+
+@dataclass(frozen=True)
+class Lines(InMemoryFile):
+    head: bytes  # with which its content begins
+
+
+# What a source hands on. A pipe has no bookmark, and without lines a step only sets one.
+Step = tuple[Lines | None, Bookmark | None]
 
 
 class Cutter:
@@ -39,7 +50,7 @@ class Cutter:
         self._rows = _LINES
         self._waiting_since: float | None = None
 
-    def take(self, data: bytes) -> InMemoryFile | None:
+    def take(self, data: bytes) -> Lines | None:
         self.rest += data
         if self.head is None and data:
             self._find_head()
@@ -55,9 +66,9 @@ class Cutter:
             self._waiting_since = time.monotonic()
         if self.head is None or not rows.strip():
             return None
-        return InMemoryFile(f"{self._name} (the rows from byte {start:,})", self.head + rows)
+        return Lines(f"{self._name} (the rows from byte {start:,})", self.head + rows, self.head)
 
-    def finish(self, *, is_whole: bool) -> InMemoryFile | None:
+    def finish(self, *, is_whole: bool) -> Lines | None:
         """The last row, if no line break ends it. A writer that died leaves one like that too."""
         start = self.offset
         is_ended = is_whole or self.rest.endswith((b"\r", b"\n")) or _is_json(self.rest)
@@ -101,7 +112,6 @@ class Cutter:
 
     def _find_head(self) -> None:
         from liop.owner.reading.layout import find_layout  # DuckDB is slow to import
-        from liop.owner.reading.source import no_rows
 
         start = b"".join(self.rest[:4096].removeprefix(codecs.BOM_UTF8).split())
         if start.startswith(_NOT_LINES) or b"\0" in start:
@@ -115,9 +125,7 @@ class Cutter:
         try:
             decoded = text.decode(self._options.encoding or "utf-8", "replace").lstrip("\ufeff")
             layout = find_layout(self._name, decoded, self._options, self._wanted)
-        except InputError as error:
-            if str(error) != str(no_rows(self._name)):
-                raise
+        except NoRowsError:
             return
         above = decoded.count("\n", 0, layout.sample[0].start)
         self.head = self._advance(sum(map(len, lines[:above])))

@@ -1,9 +1,7 @@
 """Adds rows to a running node's table."""
 
-import contextlib
 import functools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Self
 
@@ -16,40 +14,20 @@ from liop.connection.sessions import Connection
 from liop.disk.files import PathLike
 from liop.disk.key_file import as_key
 from liop.owner.feeding import piping
-from liop.owner.feeding.batching import Delivery
-from liop.owner.feeding.chain import BatchChain, find_chain
-from liop.owner.feeding.cutting import Cutter
+from liop.owner.feeding.chain import find_chain
+from liop.owner.feeding.cutting import Cutter, Step
+from liop.owner.feeding.delivering import Courier, Delivered, require_appendable
 from liop.owner.feeding.following import followed
-from liop.owner.feeding.sending import NewBundleError, Sender
+from liop.owner.feeding.sending import Sender
 from liop.owner.policy_file import load_policy
 from liop.owner.reading import SourceOptions, stored_options
-from liop.owner.tables import (
-    Read,
-    TablesData,
-    read_tables,
-    reading_policy,
-    require_people_apart,
-    table_for,
-    with_source,
-)
+from liop.owner.tables import TablesData, table_for
 from liop_protocol.errors import InputError
 from liop_protocol.stored.batch import Bookmark
 from liop_protocol.stored.policy import Policy
-from liop_protocol.stored.table import Table
 from liop_protocol.unmeasured.trusted.secret_key import SecretKey
 
 _CALL_SECONDS = 120.0
-
-
-@dataclass(frozen=True)
-class Delivered:
-    """Rows that the node has stored durably."""
-
-    rows: int
-    table_rows: int
-    # The delivery's last batch, which receipts name.
-    batch: int
-    warnings: list[str]
 
 
 class Feed(CopiedApart):
@@ -57,7 +35,8 @@ class Feed(CopiedApart):
 
     Rows are read as the sealed ones were; `policy`'s [source], and then `options`, go before that.
     With `heartbeat_seconds`, watchers are told when this feed stops. While the node is away, a
-    call is repeated for `retry_seconds`; no row is ever applied twice by that.
+    call is repeated for `retry_seconds`; no row is ever applied twice by that. Under a private
+    tool, `follow` and `pipe` deliver on a schedule, whose pauses `every_seconds` can fix.
     """
 
     def __init__(
@@ -69,20 +48,24 @@ class Feed(CopiedApart):
         policy: Policy | PathLike | None = None,
         heartbeat_seconds: float | None = None,
         retry_seconds: float = 60.0,
+        every_seconds: float | None = None,
     ) -> None:
         longest = limits.MAX_HEARTBEAT_SECONDS
         if heartbeat_seconds is not None and not 0 < heartbeat_seconds <= longest:
             raise InputError(f"heartbeats must be more than 0 and at most {longest:g} s apart")
+        longest = limits.MAX_FEED_PAUSE_SECONDS
+        if every_seconds is not None and not 0 < every_seconds <= longest:
+            raise InputError(f"deliveries must be more than 0 and at most {longest:g} s apart")
         profile = as_profile(profile)
         self._connection = Connection(profile, as_key(key) if key else None, _CALL_SECONDS)
-        self._owner = self._connection.require_owner("feeding")
-        self._options = options
-        self._policy = (
-            policy if policy is None or isinstance(policy, Policy) else load_policy(policy)
-        )
-        self._retry_seconds = retry_seconds
+        owner = self._connection.require_owner("feeding")
+        policy = policy if policy is None or isinstance(policy, Policy) else load_policy(policy)
+        self._retry_seconds, self._every_seconds = retry_seconds, every_seconds
         try:
-            self._sender = Sender(self._connection, self._owner, retry_seconds)
+            self._sender = Sender(self._connection, owner, retry_seconds)
+            self._courier = Courier(
+                self._connection, self._sender, owner, options, policy, retry_seconds
+            )
             if heartbeat_seconds:
                 wait(self._sender.start_beating(heartbeat_seconds))
         except BaseException:
@@ -101,11 +84,11 @@ class Feed(CopiedApart):
 
     def append(self, data: TablesData) -> Delivered:
         """Takes files, rows, a data frame, or a mapping from tables to those, as `seal` does."""
-        return self._deliver(data)
+        return self._courier.deliver([data])
 
     def replace(self, data: TablesData) -> Delivered:
         """In each table that `data` has rows for, they take the place of all others."""
-        return self._deliver(data, replaces=True)
+        return self._courier.deliver([data], replaces=True)
 
     def follow(
         self,
@@ -129,19 +112,13 @@ class Feed(CopiedApart):
         cutter = functools.partial(self._cutter, str(path), name)
         columns = chain.manifest.tables[name].columns
         steps = followed(Path(path), name, cutter, list(known.values()), from_start, anew, columns)
-        for rows, bookmark in steps:
-            data = {name: rows} if rows else None
-            after = known.get(bookmark.source)
-            delivered = self._deliver(data, bookmark=bookmark, after=after, anew=anew)
-            known[bookmark.source], anew = bookmark, False
-            if rows:
-                yield delivered
+        yield from self._streamed(name, steps, known, anew=anew)
 
     def pipe(self, stream: BinaryIO, *, table: str | None = None) -> Iterator[Delivered]:
         """Append the lines of CSV or JSON Lines as they arrive, until the stream ends."""
         name = self.table_named(table)
-        for rows in piping.piped(stream, self._cutter(piping.NAME, name)):
-            yield self._deliver({name: rows})
+        steps = piping.piped(stream, self._cutter(piping.NAME, name))
+        yield from self._streamed(name, steps, {})
 
     def close(self) -> None:
         wait(self._sender.stop_beating())
@@ -163,84 +140,20 @@ class Feed(CopiedApart):
         return name
 
     def _cutter(self, label: str, table: str) -> Cutter:
-        policy = self._reading_policy(self._sender.chain)
+        policy = self._courier.reading_policy()
         options = stored_options(policy, table)
-        _require_appendable(policy, [table])
+        require_appendable(policy, [table])
         return Cutter(label, options, () if options.select else policy.tables[table].columns)
 
-    def _reading_policy(self, chain: BatchChain) -> Policy:
-        if chain.notes is None and self._policy is None and self._options is None:
-            raise InputError(
-                "an earlier release sealed this bundle, and did not record how its rows were "
-                "read and chosen. Give the policy with --policy, or seal again"
-            )
-        sources = dict(chain.notes.sources) if chain.notes else {}
-        for name in chain.manifest.tables:
-            own = stored_options(self._policy, name) if self._policy else SourceOptions()
-            given = own.to_table() | (self._options.to_table() if self._options else {})
-            sources[name] = with_source(sources.get(name, {}), given)
-        return reading_policy(chain.manifest, sources)
-
-    def _deliver(
+    def _streamed(
         self,
-        data: TablesData | None,
+        table: str,
+        steps: Iterable[Step | None],
+        bookmarks: dict[bytes, Bookmark],
         *,
-        replaces: bool = False,
-        bookmark: Bookmark | None = None,
-        after: Bookmark | None = None,
         anew: bool = False,
-    ) -> Delivered:
-        read, read_with = Read(), None
-        while True:
-            chain = self._sender.chain
-            policy = self._reading_policy(chain)
-            # A new bundle may leave out people whom a lookup file did not yet name.
-            rules = policy, chain.notes.lookups if chain.notes else {}
-            if data is not None and rules != read_with:
-                if read_with and isinstance(data, Iterator):
-                    raise InputError(
-                        "the node now serves a bundle with other columns or limits, which holds "
-                        "none of these rows; feed them again"
-                    )
-                keys = self._sender.served_keys.own.reader(
-                    self._connection, policy.dataset, self._retry_seconds
-                )
-                read, read_with = (
-                    read_tables(data, policy, self._owner, sealed=keys, replaces=replaces),
-                    rules,
-                )
-                if replaces:
-                    require_people_apart(policy, read.sources)
-                else:
-                    _require_appendable(policy, read.sources)
-            tables = _unsealed(read, policy, chain, None if anew else after)
-            delivery = Delivery(tables, policy, replaces=replaces, bookmark=bookmark)
-            with contextlib.suppress(NewBundleError):
-                has_news = delivery.rows or bookmark
-                last = (
-                    self._sender.send_all(chain, delivery, after)
-                    if has_news
-                    else chain.position.head
-                )
-                return Delivered(delivery.rows, chain.position.rows, last.number, read.warnings)
+    ) -> Iterator[Delivered]:
+        extras.require("owner", "duckdb")
+        from liop.owner.feeding.streaming import Stream  # DuckDB and NumPy are slow to import
 
-
-def _unsealed(
-    read: Read, policy: Policy, chain: BatchChain, after: Bookmark | None
-) -> dict[str, Table[memoryview]]:
-    from liop.owner.folding.bookmarks import without_sealed  # NumPy is slow to import
-
-    tables = dict(read.tables)
-    for name, rows in tables.items():
-        if after and (gained := chain.gained_since(after, name)):
-            tables[name] = without_sealed(rows, policy, name, gained)
-    return {name: rows for name, rows in tables.items() if rows.rows}
-
-
-def _require_appendable(policy: Policy, tables: Iterable[str]) -> None:
-    for name in tables:
-        if select := stored_options(policy, name).select:
-            extras.require("owner", "duckdb")
-            from liop.owner.feeding.row_by_row import require_row_by_row  # DuckDB is slow to import
-
-            require_row_by_row(select, name)
+        return Stream(self._courier, table, bookmarks, anew, self._every_seconds).run(steps)

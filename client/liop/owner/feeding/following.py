@@ -19,20 +19,16 @@ from msgspec.structs import replace
 
 from liop import limits
 from liop.disk.files import read_bytes_up_to
-from liop.owner.feeding.cutting import Cutter
+from liop.owner.feeding.cutting import Cutter, Lines, Step
 from liop.owner.feeding.repeats import Cells, Repeats, with_mark
 from liop.owner.feeding.successors import POLL_SECONDS, Successors
 from liop.owner.notes import INODE_BYTES, may_be_of, table_tag
-from liop.owner.reading.options import InMemoryFile
 from liop_protocol.errors import InputError
 from liop_protocol.keys import digest
 from liop_protocol.limits import MAX_BOOKMARKS
 from liop_protocol.stored.batch import Bookmark
 
 log = logging.getLogger(__name__)
-
-# Without rows, it only sets the bookmark.
-Step = tuple[InMemoryFile | None, Bookmark]
 
 _END_BYTES = 256 * 1024
 _GO_ON = "follow it once with --anew --from-start"
@@ -76,8 +72,8 @@ def followed(
     from_start: bool | None,
     anew: bool = False,
     columns: Collection[str] = (),
-) -> Iterator[Step]:
-    """With `anew`, no bookmark counts."""
+) -> Iterator[Step | None]:
+    """With a None whenever it has caught up. With `anew`, no bookmark counts."""
     if not stat.S_ISREG(path.stat().st_mode):
         raise InputError(f"{path} is not a file; give a pipe as standard input")
     with contextlib.closing(Successors(path)) as files:
@@ -108,7 +104,11 @@ def followed(
                 )
             has_bookmark = last or (from_start and any(_cells(files.file, new_cutter())))
             opening = [] if has_bookmark else [(None, seen)]
-            for rows, read in chain(opening, _new_rows(path, files, new_cutter, seen, repeats)):
+            for step in chain(opening, _new_rows(path, files, new_cutter, seen, repeats)):
+                if step is None:
+                    yield None
+                    continue
+                rows, read = step
                 inode = _inode(files.file, table) + table_tag(table)
                 last = Bookmark(source, read.hash, read.size, inode, repeats.sample())
                 yield rows, last
@@ -125,22 +125,22 @@ def followed(
 
 def _new_rows(
     path: Path, files: Successors, new_cutter: Callable[[], Cutter], seen: _Seen, repeats: Repeats
-) -> Iterator[tuple[InMemoryFile, _Seen]]:
+) -> Iterator[tuple[Lines, _Seen] | None]:
     """From one file after another, each time with what has been read of that file."""
 
-    def noted(rows: InMemoryFile) -> tuple[InMemoryFile, _Seen]:
+    def noted(rows: Lines) -> tuple[Lines, _Seen]:
         _refuse_repeats(repeats, cutter.cells(rows))  # a slow writer brings them only now
         repeats.add(cutter.cells(rows))
         return rows, seen
 
     while True:
         cutter = new_cutter()
-        yield from map(noted, _read_on(files, cutter, seen))
+        yield from (noted(rows) if rows else None for rows in _read_on(files, cutter, seen))
         has_rows, was_renamed = cutter.head is not None and seen.size > len(cutter.head), False
         if _is_unchanged(files.file, cutter, seen) and files.is_replaced():
             was_renamed = os.fstat(files.file.fileno()).st_nlink > 0
             files.move_on()
-        files.settle()
+        yield from files.settle()
         # Many programs add a row by writing the whole file again.
         if seen.starts(files.file) and (has_rows or not was_renamed):
             continue
@@ -245,7 +245,7 @@ def _first_offset(path: Path, file: BinaryIO, cutter: Cutter, from_start: bool |
     return 0 if from_start is None or cutter.head is None else cutter.offset
 
 
-def _read_on(files: Successors, cutter: Cutter, seen: _Seen) -> Iterator[InMemoryFile]:
+def _read_on(files: Successors, cutter: Cutter, seen: _Seen) -> Iterator[Lines | None]:
     """Until the file is replaced or written anew. `seen` keeps up with the rows handed out."""
     file = files.file
     if seen.size:
@@ -263,9 +263,11 @@ def _read_on(files: Successors, cutter: Cutter, seen: _Seen) -> Iterator[InMemor
         if rows:
             yield rows
         cutter.report_waiting()
+        if not data and is_replaced:
+            return
+        if len(data) < limits.FEED_CHUNK_BYTES and not is_replaced:
+            yield None
         if not data:
-            if is_replaced:
-                return
             time.sleep(POLL_SECONDS)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from liop import limits
-from liop.owner.feeding.cutting import Cutter
+from liop.owner.feeding.cutting import Cutter, Step
 from liop.owner.reading.options import InMemoryFile
 from liop_protocol.errors import InputError
 
@@ -16,19 +16,25 @@ NAME = "the input"
 
 _GATHER_SECONDS = 0.1
 _LULL_SECONDS = 0.005
-_IDLE_SECONDS = 1.0
+_IDLE_SECONDS = 0.1
 
 
-def piped(stream: BinaryIO, cutter: Cutter) -> Iterator[InMemoryFile]:
-    while data := _arrived(stream):
-        if rows := cutter.take(data):
-            yield rows
-        cutter.report_waiting()
-        while cutter.rest and not _is_ready(stream, _IDLE_SECONDS, unknown=True):
+def piped(stream: BinaryIO, cutter: Cutter) -> Iterator[Step | None]:
+    """With a None whenever it has caught up."""
+    while True:
+        while not _is_ready(stream, _IDLE_SECONDS, unknown=True):
             cutter.report_waiting()
+            yield None
+        if not (data := _arrived(stream)):
+            break
+        if rows := cutter.take(data):
+            yield rows, None
+        cutter.report_waiting()
+        if len(data) < limits.FEED_CHUNK_BYTES:
+            yield None
     # A stream that can seek is a file, which no writer's death has cut short.
     if rows := cutter.finish(is_whole=stream.seekable()):
-        yield rows
+        yield rows, None
 
 
 def whole(stream: BinaryIO) -> InMemoryFile:

@@ -14,7 +14,7 @@ from liop import limits
 
 POLL_SECONDS = 0.1
 # How long a file that is being written anew must stay as it is, before it is judged.
-SETTLE_SECONDS = 0.5
+_SETTLE_PAUSES, SETTLE_SECONDS = 4, 0.125
 _MOST_OPEN_FILES = 128
 
 
@@ -47,8 +47,8 @@ class Successors:
             self.file.close()
             self.file = self._waiting.popleft()
 
-    def settle(self) -> None:
-        """Until the file has something and its writer pauses, or has had its time."""
+    def settle(self) -> Iterator[None]:
+        """Idles until the file has something and its writer pauses, or has had its time."""
         deadline, before = time.monotonic() + limits.UNFINISHED_ROW_SECONDS, None
         while True:
             is_replaced, size = self.is_replaced(), _status(self.file).st_size
@@ -58,7 +58,9 @@ class Successors:
                 self.move_on()
                 continue
             before = size
-            time.sleep(SETTLE_SECONDS)
+            for _ in range(_SETTLE_PAUSES):
+                time.sleep(SETTLE_SECONDS)
+                yield None
 
     def go_through(self, copy: Path) -> None:
         """Read that first, and then the file that was being read."""

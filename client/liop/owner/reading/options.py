@@ -40,6 +40,10 @@ class PickedByOrderError(InputError):
     """A SELECT gives other values when its rows come in another order."""
 
 
+class NoRowsError(InputError):
+    """The input is empty, or has only a header."""
+
+
 class NothingKeptError(InputError):
     """There were rows, and the policy's [source] leaves them all out."""
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import duckdb
 
 from liop.owner.reading.database import Database, identifier, literals
-from liop.owner.reading.options import SourceOptions
+from liop.owner.reading.options import NoRowsError, SourceOptions
 from liop.owner.reading.spellings import Spelling, complaint
 from liop_protocol import limits
 from liop_protocol.errors import InputError
@@ -176,8 +176,8 @@ def _fitted(heading: str, number: int) -> str:
     return name or f"column{number}"
 
 
-def no_rows(label: str) -> InputError:
-    return InputError(f"{label} has no rows")
+def no_rows(label: str) -> NoRowsError:
+    return NoRowsError(f"{label} has no rows")
 
 
 def typed_source(database: Database, label: str, relation: str, options: SourceOptions) -> Source:

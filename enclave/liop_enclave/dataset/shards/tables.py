@@ -31,9 +31,9 @@ class ShardTables(LiveTables):
     """To a feed it shows the counts of all shards together. Rows come only from `own`."""
 
     def __init__(self, bundle: OpenBundle[SharedBuffer], shard: int, start: Mark) -> None:
-        self._own = LiveTables(bundle.policy, bundle.tables, start)
+        self._own = LiveTables(bundle.policy, bundle.tables, start, bundle.secrets.spare_rows)
         self._public = {n: bundle.tables[n] for n, t in bundle.policy.tables.items() if t.public}
-        super().__init__(bundle.policy, bundle.tables, start)
+        super().__init__(bundle.policy, bundle.tables, start, bundle.secrets.spare_rows)
         self.joined = Version(self._public, start, self.joined.fed)
         self._shard, self._shards = shard, len(bundle.manifest.shards)
         self._counts = {
@@ -61,10 +61,12 @@ class ShardTables(LiveTables):
         # Only the last batch says whether the delivery replaces.
         counts, _ = self._place([] if rows.more else parts, replaces=rows.replaces)
         for name, held in counts.items():
-            if max(held) > (room := self._policy.tables[name].max_rows or 0):
+            spare = 0 if rows.replaces else self.spare_rows[name]
+            if max(held) + spare > (room := self._policy.tables[name].max_rows or 0):
                 raise InputError(
-                    f"one shard of {name} would have more than its {room:,} rows, so none were "
-                    "added; seal a bundle with a larger `max_rows` (see `liop fold`)"
+                    f"one shard of {name} would have more than its {room:,} rows, spare ones "
+                    "included, so none were added; seal a bundle with a larger `max_rows` "
+                    "(see `liop fold`)"
                 )
 
     def deliver(self, delivery: Sequence[Rows], batch: Mark) -> None:
@@ -72,7 +74,7 @@ class ShardTables(LiveTables):
         counts, mine = self._place(delivery, replaces=any(one.replaces for one in delivery[-1:]))
         own = list(map(self._share, delivery, mine))
         for part in delivery:
-            fed[self._name(part)] += part.count
+            fed[self.name_of(part)] += part.count
         self._counts |= counts
         self.batch, self.joined = batch, Version(self._public, batch, dict(fed))
         now = time.monotonic()
@@ -91,9 +93,6 @@ class ShardTables(LiveTables):
                 self._own.deliver(*self._apart.popleft()[1:])
             return await self._own.version() if self._own.batch == batch else None
 
-    def _name(self, rows: Rows) -> str:
-        return rows.table if len(self._policy.tables) > 1 else next(iter(self._policy.tables))
-
     def _place(
         self, parts: Sequence[Rows], *, replaces: bool
     ) -> tuple[dict[str, list[int]], list[bytes]]:
@@ -101,7 +100,7 @@ class ShardTables(LiveTables):
         counts: dict[str, list[int]] = {}
         mine = []
         for part in parts:
-            name = self._name(part)
+            name = self.name_of(part)
             held = counts.setdefault(name, [0 if replaces else n for n in self._counts[name]])
             rows = range(sum(held), sum(held) + part.count)
             found = places(self._policy.tables[name], part.values, rows, self._shards)
@@ -112,7 +111,7 @@ class ShardTables(LiveTables):
 
     def _share(self, part: Rows, mine: bytes) -> Rows:
         values = {}
-        for name, width in arrays(self._policy.tables[self._name(part)]).items():
+        for name, width in arrays(self._policy.tables[self.name_of(part)]).items():
             cells = array.array(_CODES[width], part.values[name])
             values[name] = array.array(_CODES[width], compress(cells, mine)).tobytes()
         return replace(part, count=sum(mine), values=values)

@@ -1,0 +1,163 @@
+"""Reads rows as the sealed ones were read, and has them sent as one delivery."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from liop import extras
+from liop.connection.sessions import Connection
+from liop.owner.feeding.batching import Delivery
+from liop.owner.feeding.chain import BatchChain
+from liop.owner.feeding.sending import NewBundleError, Sender
+from liop.owner.reading import SourceOptions, stored_options
+from liop.owner.tables import (
+    Read,
+    TablesData,
+    read_tables,
+    reading_policy,
+    require_people_apart,
+    with_source,
+)
+from liop_protocol.errors import InputError
+from liop_protocol.stored.batch import Bookmark
+from liop_protocol.stored.policy import Policy
+from liop_protocol.stored.table import Table, arrays
+from liop_protocol.unmeasured.trusted.secret_key import SecretKey
+
+
+@dataclass(frozen=True)
+class Delivered:
+    """Rows that the node has stored durably."""
+
+    rows: int
+    table_rows: int
+    # The delivery's last batch, which receipts name.
+    batch: int
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Following:
+    """A delivery's place in a followed file."""
+
+    bookmark: Bookmark | None = None
+    after: Bookmark | None = None
+    anew: bool = False
+
+
+_UNFOLLOWED = Following()
+
+
+@dataclass(frozen=True)
+class Courier:
+    connection: Connection
+    sender: Sender
+    owner: SecretKey
+    options: SourceOptions | None
+    given_policy: Policy | None
+    retry_seconds: float
+
+    def reading_policy(self) -> Policy:
+        chain, policy = self.sender.chain, self.given_policy
+        if chain.notes is None and policy is None and self.options is None:
+            raise InputError(
+                "an earlier release sealed this bundle, and did not record how its rows were "
+                "read and chosen. Give the policy with --policy, or seal again"
+            )
+        sources = dict(chain.notes.sources) if chain.notes else {}
+        for name in chain.manifest.tables:
+            own = stored_options(policy, name) if policy else SourceOptions()
+            given = own.to_table() | (self.options.to_table() if self.options else {})
+            sources[name] = with_source(sources.get(name, {}), given)
+        return reading_policy(chain.manifest, sources)
+
+    def read(
+        self, lots: Sequence[TablesData], tables: Sequence[str] = (), *, replaces: bool = False
+    ) -> Read:
+        """Under a private tool, each of `tables` is part of the result, with rows or without."""
+        from liop.owner.folding.rows import joined  # NumPy is slow to import
+
+        policy = self.reading_policy()
+        keys = self.sender.served_keys.own.reader(
+            self.connection, policy.dataset, self.retry_seconds
+        )
+
+        def expect(names: Iterable[str]) -> None:
+            """The operator must not see from our calls whether a table has rows."""
+            for name in names if policy.has_mode("private") else ():
+                whole.tables.setdefault(name, _no_rows(policy, name))
+                if (link := policy.tables[name].belongs_to) and not replaces:
+                    keys(link.table, link.references or link.key)
+
+        whole = Read()
+        expect(tables)
+        for lot in lots:
+            read = read_tables(lot, policy, self.owner, sealed=keys, replaces=replaces)
+            whole.warnings += read.warnings
+            for name, rows in read.tables.items():
+                earlier = whole.tables.get(name, rows)
+                is_first = earlier is rows or not earlier.rows
+                whole.tables[name] = rows if is_first else joined([earlier, rows], policy, name)
+            (require_people_apart if replaces else require_appendable)(policy, read.sources)
+            expect(read.sources)
+        return whole
+
+    def deliver(
+        self,
+        lots: Sequence[TablesData],
+        tables: Sequence[str] = (),
+        *,
+        replaces: bool = False,
+        place: Following = _UNFOLLOWED,
+        wait: Callable[[], None] = lambda: None,
+    ) -> Delivered:
+        """`wait` is called once, between reading and sending."""
+        read, read_with, is_first = Read(), None, True
+        while True:
+            chain, policy = self.sender.chain, self.reading_policy()
+            # A new bundle may leave out people whom a lookup file did not yet name.
+            rules = policy, chain.notes.lookups if chain.notes else {}
+            if rules != read_with:
+                if read_with and any(isinstance(lot, Iterator) for lot in lots):
+                    raise InputError(
+                        "the node now serves a bundle with other columns or limits, which holds "
+                        "none of these rows; feed them again"
+                    )
+                read, read_with = self.read(lots, tables, replaces=replaces), rules
+            fresh = _unsealed(read, policy, chain, None if place.anew else place.after)
+            delivery = Delivery(fresh, policy, replaces=replaces, bookmark=place.bookmark)
+            if is_first:
+                is_first = False
+                wait()
+            with contextlib.suppress(NewBundleError):
+                last = (
+                    self.sender.send_all(chain, delivery, place.after)
+                    if fresh or place.bookmark
+                    else chain.position.head
+                )
+                return Delivered(delivery.rows, chain.position.rows, last.number, read.warnings)
+
+
+def require_appendable(policy: Policy, tables: Iterable[str]) -> None:
+    for name in tables:
+        if select := stored_options(policy, name).select:
+            extras.require("owner", "duckdb")
+            from liop.owner.feeding.row_by_row import require_row_by_row  # DuckDB is slow to import
+
+            require_row_by_row(select, name)
+
+
+def _no_rows(policy: Policy, name: str) -> Table[memoryview]:
+    return Table(0, 0, dict.fromkeys(arrays(policy.tables[name]), memoryview(b"")), {})
+
+
+def _unsealed(
+    read: Read, policy: Policy, chain: BatchChain, after: Bookmark | None
+) -> dict[str, Table[memoryview]]:
+    from liop.owner.folding.bookmarks import without_sealed  # NumPy is slow to import
+
+    tables = dict(read.tables)
+    for name, rows in tables.items():
+        if after and (gained := chain.gained_since(after, name)):
+            tables[name] = without_sealed(rows, policy, name, gained)
+    return {name: rows for name, rows in tables.items() if rows.rows or policy.has_mode("private")}

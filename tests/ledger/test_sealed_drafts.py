@@ -1,0 +1,55 @@
+"""A bundle shows its dictionary while it is locked, so each draft that is sealed is charged."""
+
+import shutil
+
+import pytest
+from msgspec.structs import replace
+
+import liop
+from liop.owner.ledger_memory import LedgerMemory
+from liop_protocol.stored.policy import Draft
+from tests.support.bundles import opened
+from tests.support.live import COLUMNS, PRIVATE, live_node, parse_policy, readings
+from tests.support.shared import ROOT
+
+POLICY = parse_policy(PRIVATE.replace("[tools", "delta = 1e-7\n[tools") + COLUMNS)
+
+
+def drafted(digit):
+    return replace(POLICY, draft=Draft(id=digit * 32, rho=0.05, delta=1e-9))
+
+
+def charged(node):
+    with liop.Owner(node.owner_profile) as owner:
+        events = [entry.event for entry in owner.audit()[0].entries]
+    return "".join(event.draft_id[0] for event in events if event.decision == "drafted")
+
+
+@pytest.mark.parametrize(("forget", "wanted"), [(False, "123"), (True, "13")])
+def test_a_draft_that_was_never_unlocked_is_charged_with_the_next(tmp_path, forget, wanted):
+    with live_node(tmp_path / "state", drafted("1")) as node:
+
+        def seal(digit, output, **options):
+            return liop.seal(
+                readings(1), drafted(digit), node.owner_key, output, **options
+            ).warnings
+
+        assert not any("drafts" in one for one in seal("2", tmp_path / "handed-over.liop"))
+        warnings = seal("3", node.bundle, unsafe_forget_drafts=forget)
+        assert any("--unsafe-forget-drafts" in one for one in warnings) != forget
+        node.unlock()
+        assert charged(node) == wanted
+        assert not any("drafts" in one for one in seal("3", node.bundle))
+
+
+def test_the_frozen_bundle_and_memory_hold_a_draft_and_spare_rows(tmp_path):
+    frozen = ROOT / "tests/samples/bundle-3"
+    for sample in (ROOT / "tests/samples/v1/owner.key", frozen / "owner.key.ledgers"):
+        shutil.copy(sample, tmp_path)
+    owner = liop.load_key(tmp_path / "owner.key")
+    bundle = opened((frozen / "bundle.liop").read_bytes(), owner)
+    remembered = LedgerMemory(owner, simulated=True).sealed_drafts("readings")
+    assert remembered == [*bundle.secrets.drafts, bundle.policy.draft]
+    assert [draft.id[0] for draft in remembered] == ["1", "2"]
+    assert bundle.secrets.spare_rows == {"readings": (318).to_bytes(2)}
+    assert bundle.tables["readings"].rows == 3

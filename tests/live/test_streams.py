@@ -1,0 +1,229 @@
+"""Under a private tool, nobody learns from a feed when rows came, or how many a full table has."""
+
+import contextlib
+import io
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import liop
+from liop.owner import row_noise
+from liop.owner.feeding import streaming
+from liop.owner.feeding.streaming import Schedule
+from tests.support.live import (
+    COLUMNS,
+    PRIVATE,
+    eventually,
+    live_node,
+    notice,
+    parse_policy,
+    readings,
+    start_afresh,
+)
+
+POLICY = parse_policy(PRIVATE.replace("400", "10000") + COLUMNS)
+LINKED = parse_policy("""
+version = 2
+[dataset]
+name = "readings"
+[budget]
+epsilon = 100000
+[workers]
+count = 1
+[tools.ask]
+mode = "private"
+[tables.visits]
+person = "who"
+max_rows = 100
+columns.who = { type = "text", tier = "forbidden" }
+columns.visit = { type = "integer", tier = "forbidden" }
+[tables.labs]
+belongs_to = { table = "visits", key = "visit" }
+max_rows = 100
+columns.visit = { type = "integer", tier = "forbidden" }
+columns.level = { type = "integer", min = 0, max = 9 }
+""")
+HEAD = b"host,load,note\n"
+EXACT = 1000  # an epsilon whose noise is nil
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    with live_node(tmp_path_factory.mktemp("streams"), POLICY) as node:
+        yield node
+
+
+@pytest.fixture
+def node(running):
+    start_afresh(running, POLICY)
+    return running
+
+
+def ask(node, table="readings"):
+    with liop.Client(node.profile) as client:
+        result = client.run("ask", f"SELECT COUNT(*) AS n FROM {table}", epsilon=EXACT)
+    return round(result.value[0]["n"]), result.claims.batch.number if result.claims.batch else 0
+
+
+def batches(node):
+    newest = liop.owner.sealing.bundle_header(node.bundle).manifest.hash.hex()
+    return sorted((node.state / "bundle.liop.feed" / newest).glob("*.batch"))
+
+
+@contextlib.contextmanager
+def piping(node, table=None, **options):
+    """Yields the pipe's open end, and the future of all deliveries."""
+    read, write = os.pipe()
+    with (
+        liop.Feed(node.owner_profile, every_seconds=0.3, **options) as feed,
+        os.fdopen(read, "rb") as source,
+        ThreadPoolExecutor(1) as pool,
+        os.fdopen(write, "wb", buffering=0) as end,
+    ):
+        yield end, pool.submit(lambda: list(feed.pipe(source, table=table)))
+
+
+def wait_for_more_batches(node, count=2):
+    wanted = len(batches(node)) + count
+
+    def check():
+        assert len(batches(node)) >= wanted
+
+    eventually(check)
+
+
+def test_a_pipe_delivers_in_every_turn_with_rows_or_without(node, monkeypatch):
+    monkeypatch.setattr("liop.owner.feeding.batching.spare_rows", lambda: 320)
+    with piping(node) as (end, deliveries):
+        wait_for_more_batches(node)
+        rows, idle = ask(node)
+        assert rows == 2
+        assert idle >= 1, "a receipt's batch moves although no row came"
+        end.write(HEAD)
+        for number in range(40):
+            end.write(b"p%d,1,x\n" % number)
+            time.sleep(0.01)
+        wait_for_more_batches(node)
+    assert sum(one.rows for one in deliveries.result()) == 40
+    assert len(deliveries.result()) < 20, "rows that came singly left together"
+    assert ask(node) == (42, len(batches(node)))
+    sizes = [path.stat().st_size for path in batches(node)]
+    assert max(sizes) - min(sizes) <= 1  # which a number above 23 takes
+
+
+def test_an_empty_pipe_or_file_is_delivered_like_any_other(node, tmp_path):
+    (tmp_path / "today.csv").write_bytes(HEAD)
+    with liop.Feed(node.owner_profile) as feed:
+        assert list(feed.pipe(io.BytesIO(b""))) == []
+        assert feed.append([]).batch == 2
+        delivered = feed.append(tmp_path / "today.csv")
+    assert (delivered.rows, delivered.batch) == (0, 3)
+    assert "has no rows" in delivered.warnings[0]
+    assert ask(node) == (2, 3)
+
+
+def test_a_followed_file_that_was_emptied_keeps_its_turns(node, tmp_path):
+    (path := tmp_path / "log.csv").write_bytes(HEAD + b"a,1,x\n")
+    with liop.Feed(node.owner_profile, every_seconds=0.3) as feed, ThreadPoolExecutor(1) as pool:
+        deliveries = feed.follow(path, from_start=True)
+        assert next(deliveries).rows == 1
+        path.write_bytes(b"")
+        following = pool.submit(next, deliveries)
+        try:
+            wait_for_more_batches(node, 4)
+        finally:
+            path.write_bytes(HEAD + b"b,2,x\n")
+        assert following.result().rows == 1
+        deliveries.close()
+    assert ask(node)[0] == 4
+
+
+def test_a_private_watchdog_wakes_whether_or_not_rows_came(node):
+    with liop.Client(node.profile) as client, liop.Feed(node.owner_profile) as feed:
+        updates = client.watch("ask", "SELECT COUNT(*) FROM readings", above=1, epsilon=EXACT)
+        with contextlib.closing(updates):
+            assert notice(updates) == "watching"
+            feed.append([])
+            assert next(updates).claims.batch.number == 1
+
+
+class Arriving(io.RawIOBase):
+    def __init__(self, *pieces):
+        self.pieces = list(pieces)
+
+    def read(self, _):
+        if isinstance(piece := self.pieces.pop(0), BaseException):
+            raise piece
+        return piece
+
+
+@pytest.mark.parametrize(
+    ("last", "error"),
+    [
+        ([KeyboardInterrupt()], KeyboardInterrupt),
+        ([b"c,wrong,x\n", b"d,4,x\n", b""], liop.InputError),
+        ([b"c,3", b""], liop.InputError),
+    ],
+)
+def test_rows_that_wait_for_their_turn_are_stored_when_the_feed_ends(node, last, error):
+    with liop.Feed(node.owner_profile, every_seconds=3600) as feed:
+        with pytest.raises(error):
+            list(feed.pipe(Arriving(HEAD + b"a,1,x\n", b"b,2,x\n", *last)))
+        assert feed.stored_rows == 2
+    assert ask(node) == (4, 1)
+
+
+def test_a_linked_row_waits_for_the_row_that_it_belongs_to(running):
+    tables = {"visits": [{"who": "a", "visit": 1}], "labs": [{"visit": 1, "level": 1}]}
+    start_afresh(running, LINKED, tables)
+    with piping(running, "labs") as (end, deliveries), liop.Feed(running.owner_profile) as feed:
+        end.write(b"visit,level\n2,5\n")
+        wait_for_more_batches(running, 3)
+        assert ask(running, "labs")[0] == 1
+        feed.append({"visits": [{"who": "b", "visit": 2}]})
+    assert [one.rows for one in deliveries.result()] == [1]
+    with piping(running, "labs", retry_seconds=0.5) as (end, deliveries):
+        end.write(b"visit,level\n3,5\n")
+        with pytest.raises(liop.InputError, match="reaches no person"):
+            deliveries.result(60)
+
+
+def test_the_schedule_follows_from_its_start_alone(monkeypatch):
+    clock = threading.local()
+    monkeypatch.setattr(streaming, "time", clock)
+    clock.monotonic = lambda: clock.now
+    clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
+
+    def turns(reading_seconds):
+        clock.now, times = 0.0, []
+        schedule = Schedule(None)
+        while clock.now < 1000:
+            schedule.wait_to_read()
+            clock.now += reading_seconds
+            schedule.wait_to_send()
+            times.append(round(clock.now, 6))
+        return times
+
+    idle = turns(0)
+    assert idle == turns(0.4)
+    assert set(turns(3)[:-1]) < set(idle), "a turn that is missed is skipped, and none is moved"
+    assert (idle[0], round(idle[-1] - idle[-2], 3)) == (1, 30)
+
+
+def test_a_table_is_full_at_a_secret_number_of_rows(running, monkeypatch):
+    monkeypatch.setattr(row_noise, "spare_rows", lambda: 123)
+    start_afresh(running, POLICY)
+    with liop.Feed(running.owner_profile) as feed:
+        assert feed.append(readings(*[1] * 9875)).table_rows == 10_000 - 123
+        with pytest.raises(liop.RefusedError, match="10,000 rows, spare ones included"):
+            feed.append(readings(1))
+        assert feed.append([]).rows == 0
+        assert feed.replace(readings(*[1] * 10_000)).table_rows == 10_000
+
+
+def test_spare_rows_are_drawn_afresh_for_each_bundle():
+    drawn = [int.from_bytes(row_noise.spare_by_table(POLICY)["readings"]) for _ in range(2000)]
+    assert 18 < sum(abs(one - 320) for one in drawn) / len(drawn) < 22
