@@ -48,7 +48,7 @@ class Repeats:
             streak = streak + 1 if row in self._likely else 0
             if streak >= self._needed or row in self._sure:
                 return row
-            if (of_run := _mark(b"run", run.tobytes())) in self._sure:
+            if (of_run := _run_mark(run, 0)) in self._sure:
                 return of_run
             if used in self._sure and header not in self._sure:
                 return used
@@ -96,7 +96,7 @@ class Repeats:
             marks = [rows[place] for place in _spread(len(rows), 14)]
         else:
             starts = _spread(len(rows) - _RUN_ROWS + 1, 14)
-            marks = [_mark(b"run", rows[one : one + _RUN_ROWS].tobytes()) for one in starts]
+            marks = [_run_mark(rows, one) for one in starts]
         if not _repeated_share(used[-_RECENT_ROWS:]):
             marks += [used[place] for place in _spread(len(used), 4)]
         return [self._header, *marks]
@@ -127,9 +127,13 @@ def _mark(kind: bytes, data: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(data, digest_size=8, person=kind).digest())
 
 
+def _run_mark(rows: "array[int]", start: int) -> int:
+    return _mark(b"run", rows[start : start + _RUN_ROWS].tobytes())
+
+
 def _runs(rows: "array[int]") -> Iterator[int]:
     for start in range(len(rows) - _RUN_ROWS + 1):
-        yield _mark(b"run", rows[start : start + _RUN_ROWS].tobytes())
+        yield _run_mark(rows, start)
 
 
 def _repeated_share(marks: Sequence[int]) -> float:

@@ -85,7 +85,7 @@ def carry(stored: StoredBundle, fresh: Contents, policy: Policy, reread: Reread)
     kept = replace(fresh.notes, folded=folded)
     if notes and notes.bookmarks:
         old, newer, _ = _in_service(stored, fresh)
-        same = [name for name, one in notes.origins.items() if kept.origins.get(name) == one]
+        same = _from_the_same_files(notes, kept)
         kept = with_bookmarks(old, Side(fresh.tables, policy, kept), newer, same)
     return Contents(fresh.tables, kept, fresh.warnings)
 
@@ -119,6 +119,10 @@ def _in_service(stored: StoredBundle, fresh: Contents) -> tuple[Side, list[Bookm
     changed, deliveries, count = stored.replay(bundle)
     notes = replace(notes, fed_tables=tuple(dict.fromkeys([*notes.fed_tables, *changed])))
     return Side({**sealed, **changed}, old, notes), list(deliveries.bookmarks.values()), count
+
+
+def _from_the_same_files(old: Notes, new: Notes) -> list[str]:
+    return [name for name, one in old.origins.items() if new.origins.get(name) == one]
 
 
 def counted(tables: Mapping[str, Rows]) -> dict[str, bytes]:
@@ -183,6 +187,6 @@ def _with_fed_rows(
             warnings.append(f"{name} keeps the {table.rows:,} rows that feeding left in it")
     folded = descending_from(earlier, stored.signed.hash, count)
     after = Side(tables, policy, replace(fresh.notes, fed_tables=tuple(fed), folded=folded))
-    same = [name for name, one in notes.origins.items() if fresh.notes.origins.get(name) == one]
+    same = _from_the_same_files(notes, fresh.notes)
     kept = with_bookmarks(before, after, newer, [*served, *same])
     return Contents(completed(tables, old, policy), kept, warnings)

@@ -115,7 +115,7 @@ class Engine:
                 cuts = slices.cut(kernel, own.arranged, own.sizes, len(workers))
                 busy = deadline.scan_seconds(kernel, own.sizes, len(workers)) * slowness
                 buffers = own._buffers(kernel)
-                parts = await _all_of(
+                parts = await all_of(
                     worker.call(RUN_KERNEL, _scan(question, cut, busy), buffers, timeout=timeout)
                     for worker, cut in zip(workers, cuts, strict=True)
                 )
@@ -154,7 +154,7 @@ async def _those_that_start(workers: Sequence[Worker]) -> list[Worker]:
     return started
 
 
-async def _all_of(calls: Iterable[Awaitable[T]]) -> list[T]:
+async def all_of(calls: Iterable[Awaitable[T]]) -> list[T]:
     """Raises only once all have ended, so that no worker is handed back in the middle of a call."""
     tasks = list(map(asyncio.ensure_future, calls))
     await asyncio.gather(*tasks, return_exceptions=True)

@@ -13,13 +13,14 @@ from bisect import bisect_left
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from msgspec.structs import replace
 
 from liop_enclave.data.buffers import SharedBuffer
 from liop_enclave.tools.private import deadline
 from liop_enclave.tools.private.arrangement import Arrangement
+from liop_enclave.tools.private.engine import Engine, all_of
 from liop_enclave.tools.private.kernel import Kernel
 from liop_enclave.tools.private.programs import running
 from liop_enclave.tools.private.programs.forcing import Forcing
@@ -35,9 +36,6 @@ from liop_protocol.stored.dataset import Dataset, TableSpec
 from liop_protocol.stored.dictionary import Column
 from liop_protocol.stored.plan import Plan, readable_arrays
 from liop_protocol.stored.programs import Program
-
-if TYPE_CHECKING:
-    from liop_enclave.tools.private.engine import Engine
 
 Sizes = Mapping[str, int]
 # For each worker: its people, and what it writes for them.
@@ -180,10 +178,7 @@ class Admitted:
         for worker, (people, stream) in zip(workers, streams, strict=True):
             task = codec.encode(running.Slice(program, self.codes, people.start, people.stop, busy))
             calls.append(worker.call(running.run_people, task, [stream, *lent], timeout=timeout))
-        # No worker may be handed back in the middle of a call.
-        for outcome in await asyncio.gather(*calls, return_exceptions=True):
-            if isinstance(outcome, BaseException):
-                raise outcome
+        await all_of(calls)
 
 
 def _zeros(size: int) -> SharedBuffer:
@@ -239,14 +234,14 @@ class Programs:
 
     @contextlib.asynccontextmanager
     async def prepared(
-        self, engine: "Engine", workers: Sequence[Worker]
-    ) -> AsyncIterator[Callable[[float, float], Awaitable["Engine"]]]:
+        self, engine: Engine, workers: Sequence[Worker]
+    ) -> AsyncIterator[Callable[[float, float], Awaitable[Engine]]]:
         """Does what needs no row, and gives the rest, to be called within the deadline."""
         await asyncio.gather(*(worker.prepare(running.run_people) for worker in workers))
         arranged, sizes = engine.arranged, engine.sizes
         compiled = [await asyncio.to_thread(one.forcing(sizes).compile) for one in self.admitted]
 
-        async def extend(slowness: float, timeout: float) -> "Engine":
+        async def extend(slowness: float, timeout: float) -> Engine:
             """The same people, with two more tables for each program."""
             tables = dict(arranged.tables)
             for one, module in zip(self.admitted, compiled, strict=True):

@@ -1,5 +1,6 @@
 """Two free questions about programs. Neither is given a row."""
 
+import asyncio
 import json
 
 import msgspec
@@ -8,6 +9,7 @@ from liop_enclave.tools.interface import AdmittedQuery, Output, Paid, Price
 from liop_enclave.tools.private import deadline, engine
 from liop_enclave.tools.private.programs import running
 from liop_enclave.tools.private.programs.admitted import admit_program
+from liop_enclave.tools.private.scan_calls import RUN_KERNEL
 from liop_enclave.workers import Pool
 from liop_protocol import codec, limits
 from liop_protocol.errors import FormatError, RefusedError, Rule
@@ -35,7 +37,7 @@ def guard(query: Query, dataset: Dataset, pool: Pool) -> AdmittedQuery:
 async def trial(logic: bytes, dataset: Dataset, pool: Pool) -> str:
     """A Report, as JSON. The people are the analyst's own inventions."""
     asked = codec.decode_request(logic, shared.Trial, "the trial", 4 * limits.MAX_PLAN_STEPS)
-    one = await admit_program(asked.program, dataset, pool)
+    one, _ = await asyncio.gather(admit_program(asked.program, dataset, pool), _start_workers(pool))
     widths = [shared.CELL_BYTES * len(codes) for codes in one.codes]
     for person in asked.people:
         expected = [rows * width for (rows, _), width in zip(person, widths, strict=False)]
@@ -45,6 +47,13 @@ async def trial(logic: bytes, dataset: Dataset, pool: Pool) -> str:
         running.try_people, logic, [one.native_code], timeout=shared.TRIAL_SECONDS
     )
     return msgspec.json.encode(codec.decode(reply, shared.Report, "the report")).decode()
+
+
+async def _start_workers(pool: Pool) -> None:
+    """The last program ended them, and the query that follows a trial would wait for each."""
+    async with pool.lease_up_to(pool.cores) as workers:
+        for handler in (RUN_KERNEL, running.run_people):
+            await asyncio.gather(*(one.prepare(handler) for one in workers), return_exceptions=True)
 
 
 async def deadline_of(logic: bytes, dataset: Dataset, pool: Pool) -> str:
