@@ -20,6 +20,11 @@ _ADVICE = {
     "keys\nof a result. Declare only what is public knowledge, by those flags or in the policy.\n",
 }
 _HINT = "; --force replaces it"
+_NAMES = (
+    ("--public", "TABLE", "a lookup table about nobody, all of which analysts may read"),
+    ("--forbid", "COLUMN", "it points at people, and is sealed only as keyed hashes"),
+    ("--key-column", "COLUMN", "forbidden too, and each value is one person's, so SQL joins on it"),
+)
 _ASSIGNMENTS = (
     ("--belongs-to", "TABLE.KEY=TABLE.KEY", "the first table's rows are the second's people's"),
     ("--type", "COLUMN=TYPE", "integer, decimal, boolean, category, text, date or timestamp"),
@@ -54,13 +59,8 @@ def register(commands: Commands) -> None:
     whose = parser.add_mutually_exclusive_group().add_argument
     whose("--person", metavar="COLUMN", action="append", help="says whose row it is")
     whose("--each-row-is-one-person", action="store_true", help="nobody has two rows")
-    parser.add_argument(
-        "--public",
-        metavar="TABLE",
-        action="append",
-        default=[],
-        help="a lookup table about nobody, all of which analysts may read; repeatable",
-    )
+    for flag, metavar, meaning in _NAMES:
+        parser.add_argument(flag, metavar=metavar, action="append", default=[], help=meaning)
     for flag, metavar, meaning in _ASSIGNMENTS:
         parser.add_argument(
             flag, metavar=metavar, type=assignment, action="append", default=[], help=meaning
@@ -98,6 +98,8 @@ def _init(arguments: Namespace) -> None:
         public=arguments.public,
         belongs_to=dict(arguments.belongs_to),
         types=dict(arguments.type),
+        forbid=arguments.forbid,
+        keys=arguments.key_column,
         units_row=arguments.units_row,
         values={column: _list(given) for column, given in arguments.values},
         ranges={column: given.partition("..")[::2] for column, given in arguments.range},
@@ -123,9 +125,7 @@ def _init(arguments: Namespace) -> None:
     print(
         f"Wrote {output}. Check each line marked REVIEW before you seal.\n"
         "Its dictionary will be public: names and types as they are, and sizes, ranges and values\n"
-        "as drawn with differential privacy. A draft is charged to the budget when a node first\n"
-        "loads it. A bundle shows its dictionary even while locked, so hand over only those that\n"
-        "you will unlock.\n"
+        "as drawn with differential privacy. Each draft that you seal is charged to the budget.\n"
         "Nobody may call its tool until you run `liop grant`."
     )
 

@@ -23,9 +23,12 @@ def require_terms_kept(policy: Policy) -> None:
         return
     for name, spec in policy.dataset.private_tables.items():
         now = protected(msgspec.to_builtins(spec))
-        if draft.people.get(name, now) != now:
+        # A table that was renamed must still have people whom the draft hid.
+        drawn = [draft.people[name]] if name in draft.people else [*draft.people.values()]
+        is_renamed = len(draft.people.keys() - policy.tables.keys()) > 0
+        if (name in draft.people or is_renamed) and now not in drawn:
             raise InputError(
-                f"the dictionary of {name} was drawn to hide {draft.people[name]!r}, and its "
+                f"the dictionary of {name} was drawn to hide {drawn[0]!r}, and its "
                 f"people are now {now!r}, so it could show one of them. Run `liop init` again, "
                 "with --person or --belongs-to"
             )

@@ -21,6 +21,8 @@ def draft_policy(
     public: str | Sequence[str] = (),
     belongs_to: Mapping[str, str] | None = None,
     types: Mapping[str, ColumnType] | None = None,
+    forbid: str | Sequence[str] = (),
+    key_columns: str | Sequence[str] = (),
     values: Mapping[str, str | Sequence[str]] | None = None,
     ranges: Mapping[str, tuple[object, object]] | None = None,
     max_rows: int | Mapping[str, int] | None = None,
@@ -43,9 +45,11 @@ def draft_policy(
 
     told = Told(
         options=options or SourceOptions(),
-        person=[person] if isinstance(person, str) else person or (),
+        person=_listed(person or ()),
         each_row_is_one_person=each_row_is_one_person,
-        public=[public] if isinstance(public, str) else public,
+        public=_listed(public),
+        forbid=_listed(forbid),
+        keys=_listed(key_columns),
         belongs_to=belongs_to or {},
         types=types or {},
         units_row=units_row,
@@ -54,3 +58,7 @@ def draft_policy(
         max_rows={"": max_rows} if isinstance(max_rows, int) else max_rows or {},
     )
     return write_draft(data, mode, name, told, unsafe_any_logic).text
+
+
+def _listed(names: str | Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names

@@ -1,6 +1,7 @@
 """A table's text, and counts over its values that are worked out for all columns at once."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from liop.owner.reading.database import Database
@@ -11,6 +12,7 @@ from liop.owner.reading.spellings import narrowed
 MOST = 0.8
 # Past this, a query for each column costs less than counting columns that nobody asks about.
 TALL_ROWS = 50_000
+_MANY_VALUES = 20
 
 
 class Share(NamedTuple):
@@ -96,6 +98,18 @@ class Cells:
         ):
             found[col][value] = rows
         return found
+
+    def may_be_one_persons(self, indexes: Iterable[int], condition: str) -> bool:
+        """Whether the rows with such a cell are one, or all agree in a column of many values."""
+        has_one = " OR ".join(
+            f"c{n} IN (SELECT value FROM {self.values} WHERE col = {n} AND {condition})"
+            for n in indexes
+        )
+        varied = [n for n in self.indexes if self.share(n).values >= _MANY_VALUES]
+        counts = ["count(*)", *(f"nullif(count(DISTINCT c{n}), 0)" for n in varied)]
+        return 1 in self.database.row(
+            f"SELECT {', '.join(counts)} FROM {self.table} WHERE {has_one}"
+        )
 
     def pairs(self, one: int, other: int) -> tuple[int, int, int]:
         """Where both columns are filled: each one's different values, and the different pairs."""

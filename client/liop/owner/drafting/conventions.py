@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from liop.owner.drafting import names
 from liop.owner.drafting.cells import Cells
+from liop.owner.drafting.column_types import NEARLY_DATE
 from liop.owner.reading.database import literal, literals
 from liop.owner.reading.delimited import DelimitedText
 from liop.owner.reading.options import SourceOptions
@@ -34,6 +35,7 @@ _QUANTITY = (
 )
 _DATE_FORMATS = ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y")
 _DAY_AND_MONTH = matches("cell", r"\d\d?[./-]\d\d?[./-]\d{4}( .*)?")
+_DATE = f"{NEARLY_DATE} OR regexp_matches(cell, '^[-+(<>=~≤≥]? ?\\d[\\d.,:/ -]*\\d')"
 # From 1990 to 2050.
 _CLOCKS = {"unix": (6.3e8, 2.6e9), "unix_ms": (6.3e11, 2.6e12)}
 _UNMARKED = "NOT is_marker"
@@ -61,7 +63,7 @@ def learn_conventions(tables: Sequence[Cells], told: SourceOptions) -> SourceOpt
         markers = cells.commonest("CASE WHEN is_marker THEN value END")
         for index, found in markers.items():
             sure |= found.keys() & SURE_MARKERS
-            if own := sorted(found.keys() & _doubtful_markers(cells, index)):
+            if own := sorted(found.keys() & _doubtful_markers(cells, index, told)):
                 name = cells.source.names[index]
                 doubtful[name] = tuple(sorted({*own, *doubtful.get(name, ())}))
         units |= _units(cells)
@@ -86,17 +88,27 @@ def learn_conventions(tables: Sequence[Cells], told: SourceOptions) -> SourceOpt
     )
 
 
-def _doubtful_markers(cells: Cells, index: int) -> Sequence[str]:
-    is_word = r"NOT regexp_matches(cell, '\d') AND lower(cell) NOT IN ('true','false','yes','no')"
-    words = cells.share(index, is_word, _UNMARKED)
+def _doubtful_markers(cells: Cells, index: int, told: SourceOptions) -> Sequence[str]:
+    """Stray words have no say, or one person's would turn everybody's "None" into a gap."""
+    is_typed = f"digits IS NOT NULL OR {_DATE} OR lower(cell) IN ('true','false','yes','no')"
     # Where most rows say "None", a few people's codes must not turn them all into gaps.
     is_coded = cells.share(index, matches("cell", r"\pL+[-_.]?\d[\w.]*"), _UNMARKED).is_most
-    is_rare = is_coded and cells.share(index, "is_marker").part > 0.5
-    if words.other_rows > words.rows and not is_rare:
+    is_rare = cells.share(index, "is_marker").part > 0.5
+    if cells.share(index, is_typed, _UNMARKED).part > 0.5 or (is_coded and not is_rare):
         return DOUBTFUL_MARKERS
     # Among two capitals, NA is Namibia or North America. "None" is a level in many a category.
     capitals = cells.share(index, matches("value", "[A-Z][A-Z]"), _UNMARKED)
-    return ("NaN", "nan") if capitals.is_most or not words.rows else ("NA", "NaN", "nan")
+    if capitals.is_most or not capitals.other_rows:
+        return "NaN", "nan"
+    is_most = cells.share(index, "value = 'NA'").is_most
+    if is_most and cells.may_be_one_persons([index], _UNMARKED):
+        if told.missing is None:
+            raise InputError(
+                f"{cells.source.label}, column {cells.source.names[index]!r}: only one person's "
+                "rows suggest that NA is no value. If so give --missing NA, and if not --missing ''"
+            )
+        return "NaN", "nan"
+    return "NA", "NaN", "nan"
 
 
 def _quantities(cells: Cells) -> Iterator[int]:
@@ -146,12 +158,32 @@ def _number_style(tables: Sequence[Cells]) -> Spelling:
     if not styles or (_PLAIN in styles and not semicolons):
         return _PLAIN
     marks = {style.decimal_mark for style in styles}
-    if len(marks) > 1 and any(style.thousands in (",", ".") for style in styles):
+    is_open = len(marks) > 1 and any(style.thousands in (",", ".") for style in styles)
+    if is_open or (not semicolons and _rests_on_one_person(tables, styles[0])):
         raise InputError(
             f"{witness}: its separator could mark decimals or thousands; "
             "say which with --decimal-comma or --no-decimal-comma, and --thousands"
         )
     return styles[0]
+
+
+def _rests_on_one_person(tables: Sequence[Cells], style: Spelling) -> bool:
+    """Whether cells that may all be one person's rule out another way to read the others'."""
+    fits, separated = matches("digits", number_pattern(style)), "regexp_matches(digits, '[.,]')"
+    quantities = {cells: list(_quantities(cells)) for cells in tables}
+    for other in (one for one in _NUMBER_STYLES if one.decimal_mark != style.decimal_mark):
+        also = matches("digits", number_pattern(other))
+        shares = {
+            (cells, index): cells.share(index, also, f"{fits} AND {separated}")
+            for cells, indexes in quantities.items()
+            for index in indexes
+        }
+        deciding = [place for place, share in shares.items() if share.other_rows]
+        if any(share.rows for share in shares.values()) and len({n for n, _ in deciding}) == 1:
+            indexes = [index for _, index in deciding]
+            if deciding[0][0].may_be_one_persons(indexes, f"{fits} AND NOT {also}"):
+                return True
+    return False
 
 
 def _has_semicolons(cells: Cells) -> bool:
@@ -187,7 +219,7 @@ def _clocks(cells: Cells) -> dict[str, str]:
         for clock, (low, high) in _CLOCKS.items()
         if cells.share(
             index, f"try_cast(cell AS DOUBLE) BETWEEN {low} AND {high}", _UNMARKED
-        ).is_all
+        ).is_most
         # Such as 2024010112, which is an hour of a day.
         and not cells.share(index, matches("cell", r"(19|20)\d\d[01]\d[0-3]\d.*"), _UNMARKED).is_all
     }

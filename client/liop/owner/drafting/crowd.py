@@ -1,8 +1,12 @@
 """Shares of a table's people. Each has one vote in a column, which is split among their cells.
 
 What a private draft decides without noise it decides by these, so that a person who has many rows
-or many different values counts for no more than another.
+or many different values counts for no more than another. A *doubting* crowd gives each figure as
+one person more or less could leave it. Where the two crowds disagree, the draft stops.
 """
+
+import copy
+from typing import Self
 
 from liop.owner.drafting.cells import MOST, TALL_ROWS, Cells
 from liop.owner.reading.spellings import Spelling, parsed
@@ -20,6 +24,7 @@ class Crowd:
         self._person = None if is_one_each else parsed(f"c{person}", "category", Spelling())
         self._tables: set[str] = set()
         self._answers: dict[str, dict[int, tuple[float, ...]]] = {}
+        self.doubt = 0  # in people
         self._quorum = min(_QUORUM, cells.rows)
         if self._person:
             (self._quorum,) = cells.database.row(
@@ -27,26 +32,39 @@ class Crowd:
                 f"WHERE c{person} IS NOT NULL LIMIT {_QUORUM})"
             )
 
+    def doubting(self) -> Self:
+        twin = copy.copy(self)
+        twin.doubt = 1
+        return twin
+
     def part(self, index: int, condition: str = "true", among: str = "true") -> float:
         met, others = self._votes(index, condition, among)
-        return met / max(met + others, self._quorum, 1)
+        one_more = met / max(met + others + self.doubt, self._quorum, 1)
+        # In a table that is below the quorum, the quorum shrinks too.
+        quorum = self._quorum if self._quorum == _QUORUM else self._quorum - self.doubt
+        return min(one_more, max(met - self.doubt, 0) / max(met + others - self.doubt, quorum, 1))
 
     def is_nearly_all(self, index: int, condition: str, among: str = "true") -> bool:
         met, others = self._votes(index, condition, among)
-        is_rest_few = others <= max(_STRAY_PART * (met + others), _STRAY_PEOPLE)
+        is_rest_few = others + self.doubt <= max(_STRAY_PART * (met + others), _STRAY_PEOPLE)
         return is_rest_few and self.part(index, condition, among) >= MOST
 
     def variety(self, index: int) -> float:
         """The number of different values, if each person has one."""
-        return self.totals(index, "sum(largest)")[0]
+        return self.totals(index, "sum(largest)")[0] - self.doubt
 
-    def sharers(self, index: int) -> float:
-        """How many people have a value, on average."""
-        return self.totals(index, "sum(votes) / sum(largest)")[0]
+    def is_nearly_unique(self, index: int) -> bool:
+        people, values = self.totals(index, "sum(votes)", "sum(largest)")
+        return people + self.doubt <= 1.5 * values
+
+    def is_widely_shared(self, index: int) -> bool:
+        people, values = self.totals(index, "sum(votes)", "sum(largest)")
+        return people >= 5 * (values + self.doubt) > 0
 
     def has_one_value_each(self, index: int) -> bool:
         """A tenth of the people may have two."""
-        return self.totals(index, "sum(squares) / sum(votes)")[0] >= 0.95
+        squares, people = self.totals(index, "sum(squares)", "sum(votes)")
+        return people - squares + self.doubt <= max(0.05 * people, 1)
 
     def totals(self, index: int, *aggregates: str) -> tuple[float, ...]:
         query = f"SELECT col, {', '.join(aggregates)} FROM {self.values(index)} GROUP BY col"

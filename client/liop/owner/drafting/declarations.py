@@ -9,8 +9,8 @@ from typing import Any
 
 from liop.owner.code_lists import read_code_list
 from liop.owner.drafting import lookups, names, words
+from liop.owner.drafting.keys import TableRelation
 from liop.owner.drafting.references import ColumnPlace
-from liop.owner.drafting.relations import TableRelation
 from liop.owner.drafting.told import Told, columns_named
 from liop.owner.drafting.understanding import Opened, UnderstoodColumn
 from liop_protocol import limits
@@ -48,6 +48,9 @@ def settle_columns(
     for column, ends in told.ranges.items():
         for name, index in columns_named(column, sources):
             settled[name][index] = _ranged(ColumnPlace(tables[name], index), ends)
+    for column in told.forbid:
+        for name, index in columns_named(column, sources):
+            settled[name][index] = UnderstoodColumn("text", "You forbade it.")
     for name, relation in relations.items():
         for index in relation.others:
             settled[name][index] = UnderstoodColumn("text", "It names people.")
@@ -67,7 +70,7 @@ def with_unit(column: UnderstoodColumn, unit: str | None) -> UnderstoodColumn:
 
 def _joined(place: ColumnPlace, target: ColumnPlace, may_take_keys: bool) -> UnderstoodColumn:
     entry = lookups.public_entry(target)
-    is_whole = place.table.cells.share(place.column, "NOT is_whole OR number IS NULL").rows == 0
+    is_whole = not place.table.cells.share(place.column, "is_whole").other_rows
     if entry["type"] == "integer" and is_whole and not names.is_code(place.name):
         return UnderstoodColumn("integer", declared=entry, is_joined=True)
     if may_take_keys and (values := lookups.public_values(target, _MOST_KEYS_TAKEN)):

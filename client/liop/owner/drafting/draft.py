@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from liop.owner.drafting import declarations, identifiers, names
+from liop.owner.drafting.keys import TableRelation
 from liop.owner.drafting.layout import TOOLS, policy_text
 from liop.owner.drafting.lookups import describe_public
 from liop.owner.drafting.references import own_keys
-from liop.owner.drafting.relations import TableRelation, relate
+from liop.owner.drafting.relations import relate
 from liop.owner.drafting.survey import survey
 from liop.owner.drafting.told import Told, columns_named, table_named
 from liop.owner.drafting.understanding import (

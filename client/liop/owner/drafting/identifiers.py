@@ -69,6 +69,7 @@ def many_have_personal_names(crowd: Crowd, index: int) -> bool:
             _votes_beyond(commonest, condition),
             _votes_beyond(1, f"{_IS_WORDS} AND NOT ({condition})"),
         )
+        named, others = named - crowd.doubt, others + crowd.doubt
         if named >= max((named + others) * part, people * _FEWEST_NAMED_PART, _FEWEST_NAMED):
             return True
     return False
@@ -106,8 +107,10 @@ def birth_dates(crowd: Crowd, dated: list[int]) -> set[int]:
         row
         for values in set(map(crowd.values, dated))
         for row in crowd.cells.database.run(
-            "SELECT col, min(year) FILTER (part >= 0.1), min(year) FILTER (part >= 0.5), "
-            "min(year) FILTER (part >= 0.9) FROM (SELECT col, year(moment) AS year, "
+            "SELECT col, min(year) FILTER (part >= 0.1 + shift), "
+            "min(year) FILTER (part >= 0.5 + shift), min(year) FILTER (part >= 0.9 - shift) "
+            "FROM (SELECT col, year(moment) AS year, "
+            f"least({crowd.doubt} / sum(sum(votes)) OVER (PARTITION BY col), 0.1) AS shift, "
             "sum(sum(votes)) OVER (PARTITION BY col ORDER BY year) "
             "/ sum(sum(votes)) OVER (PARTITION BY col) AS part "
             f"FROM {values} WHERE col IN {dated} GROUP BY col, year) GROUP BY col"

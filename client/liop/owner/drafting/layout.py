@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from liop.owner.draft_terms import protected
 from liop.owner.drafting import noise
-from liop.owner.drafting.relations import TableRelation
+from liop.owner.drafting.keys import TableRelation
 from liop.owner.drafting.survey import Surveyed
 from liop.owner.drafting.toml_text import assignment, bare_key, comment
 from liop.owner.drafting.understanding import Opened

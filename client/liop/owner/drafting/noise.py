@@ -72,18 +72,20 @@ class Purse:
         keyed = domains.map_domain(domains.atom_domain(T="i64"), domains.atom_domain(T="i64"))
         distance = metrics.l02inf_distance(metrics.absolute_distance(T="f64"))
         scale, threshold = self.sigma(weight) * PERSON, self.threshold(weight, most) * PERSON
+
+        def above(least: int) -> Any:
+            return measurements.make_gaussian_threshold(keyed, distance, scale, least)
+
         while True:
-            gaussian: Any = measurements.make_gaussian_threshold(
-                keyed, distance, scale, math.ceil(threshold)
-            )
-            rho, delta = gaussian.map((most, float(PERSON), float(PERSON)))
+            rho, delta = above(math.ceil(threshold)).map((most, float(PERSON), float(PERSON)))
             if delta * _HEADROOM <= DELTA / self._lists:
                 break
             threshold += scale / 100
         self._pay(weight, rho, delta)
         rest = exact - discount * PERSON
         counts = {int(place): int(rest[place]) for place in np.flatnonzero(rest > 0)}
-        found = release(gaussian, counts) if counts else {}
+        # OpenDP releases a count that equals the threshold, and prices only those beyond it.
+        found = release(above(math.ceil(threshold) + 1), counts) if counts else {}
         return {place: count / PERSON for place, count in found.items() if count > 0}
 
     def _pay(self, weight: float, rho: float, delta: float) -> None:

@@ -1,6 +1,6 @@
 """Which columns hold another table's keys, by their names and by their values."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import product
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from liop.owner.drafting.understanding import Opened
 
 # Without a likeness of names, it takes so many values, and this part of the rows, in common.
 _TELLING_VALUES, _TELLING_PART = 5, 0.9
+_MOST_HOLDERS = 1.005  # of a key's value, on average
 
 
 class ColumnPlace(NamedTuple):
@@ -55,19 +56,23 @@ def places(table: Opened) -> list[ColumnPlace]:
     return [ColumnPlace(table, index) for index in table.cells.indexes]
 
 
-def own_keys(table: Opened) -> list[ColumnPlace]:
+def own_keys(
+    table: Opened, is_key: Callable[[ColumnPlace], bool] = lambda place: place.is_unique
+) -> list[ColumnPlace]:
     """The columns that could name a row, the likeliest first."""
     found = [
         place
         for place in places(table)
         if table.types[place.column].kind in ("integer", "category", "text")
         if place.column == 0 or names.may_be_key(place.stem) or names.is_code(place.stem)
-        if place.is_unique
+        if is_key(place)
     ]
     return sorted(found, key=lambda place: -names.refers_to(place.stem, "id", table.name))
 
 
-def references(table: Opened, targets: Iterable[ColumnPlace]) -> Iterator[Reference]:
+def references(
+    table: Opened, targets: Iterable[ColumnPlace], *, are_public: bool = False
+) -> Iterator[Reference]:
     """Those that the names suggest, whatever their values, and those that the values show."""
     for target in targets:
         for source in places(table):
@@ -78,7 +83,8 @@ def references(table: Opened, targets: Iterable[ColumnPlace]) -> Iterator[Refere
             likeness = names.refers_to(source.stem, target.stem, target.table.name)
             if likeness:
                 yield compared(source, target, likeness)
-            elif _is_telling(source) and _is_telling(target):
+            # Against a public table, how many different values people have must decide nothing.
+            elif _is_telling(target) and (_is_words(source) if are_public else _is_telling(source)):
                 found = compared(source, target)
                 if found.part >= _TELLING_PART:
                     yield found
@@ -151,11 +157,25 @@ def is_one_persons(place: ColumnPlace, person: int) -> bool:
     if place.is_unique:
         return True
     _, values, pairs = place.table.cells.pairs(person, place.column)
-    return values > 0 and pairs <= values * 1.005
+    return pairs <= values * _MOST_HOLDERS
+
+
+def is_one_persons_but_for_one(place: ColumnPlace, person: int) -> bool:
+    """Whether it would be, without the person who shares most of its values with others."""
+    cells = place.table.cells
+    _, values, pairs = cells.pairs(person, place.column)
+    (shared,) = cells.database.row(
+        "SELECT coalesce(max(n), 0) FROM (SELECT count(*) AS n FROM (FROM ("
+        f"SELECT DISTINCT c{person} AS who, c{place.column} AS value FROM {cells.table} "
+        "WHERE value IS NOT NULL) QUALIFY count(*) OVER (PARTITION BY value) > 1) GROUP BY who)"
+    )
+    return bool(pairs - shared <= values * _MOST_HOLDERS)
 
 
 def _is_telling(place: ColumnPlace) -> bool:
     """Any two columns of small numbers have values in common."""
-    table = place.table
-    is_words = table.types[place.column].kind in ("text", "category") and not place.is_numeric
-    return is_words and table.cells.share(place.column).values >= _TELLING_VALUES
+    return _is_words(place) and place.table.cells.share(place.column).values >= _TELLING_VALUES
+
+
+def _is_words(place: ColumnPlace) -> bool:
+    return place.table.types[place.column].kind in ("text", "category") and not place.is_numeric

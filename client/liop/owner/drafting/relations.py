@@ -1,16 +1,16 @@
 """Finds the person whom several tables share, and how the tables join. Doubt stops it."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
 
 from liop.owner.drafting import names, people
+from liop.owner.drafting.cells import MOST
+from liop.owner.drafting.keys import TableRelation, confirm_lookups, mark_keys
 from liop.owner.drafting.references import (
     ColumnPlace,
     Reference,
     compared,
     holds_values_of,
     is_one_persons,
-    others_among,
     own_keys,
     places,
     references,
@@ -24,19 +24,6 @@ _FLAGS = (
     "Name the column that does with --person {0}.COLUMN, or the table that its rows belong to "
     "with --belongs-to {0}.KEY=TABLE.KEY; if it is about nobody, give --public {0}"
 )
-
-
-@dataclass
-class TableRelation:
-    """Of one private table. Columns are given by their places."""
-
-    # Past the columns if it comes through `belongs_to`. None if each row is one person.
-    person: int | None = None
-    belongs_to: Reference | None = None
-    keys: set[int] = field(default_factory=set)
-    # Other columns that name people.
-    others: set[int] = field(default_factory=set)
-    lookups: dict[int, ColumnPlace] = field(default_factory=dict)
 
 
 def relate(
@@ -53,8 +40,9 @@ def relate(
     if told.each_row_is_one_person:
         if len(private) > 1:
             raise InputError("several private tables need --person, to find a person in each")
-        for table in private.values():
+        for name, table in private.items():
             table.notes.extend(people.doubts_about_rows(table.cells))
+            confirm_lookups(table, found[name])
         return found
     links = {
         source.table.name: compared(source, _sole(target, named(target)))
@@ -84,8 +72,12 @@ def relate(
     _link(private, found, links)
     for table in unlinked:
         _refuse_own_people(table, found[table.name], anchors)
+    keys, forbidden = ([one for n in own for one in named(n)] for own in (told.keys, told.forbid))
+    for place in keys:
+        found[place.table.name].keys.add(place.column)
     for name, table in private.items():
-        _mark_keys(table, found[name], private, found, anchors)
+        mark_keys(table, private, found, anchors, [*keys, *forbidden])
+        confirm_lookups(table, found[name])
     return found
 
 
@@ -118,7 +110,7 @@ def _lookups(table: Opened, public: Sequence[Opened]) -> dict[int, ColumnPlace]:
     targets = [key for lookup in public for key in own_keys(lookup)]
     found = [
         one
-        for one in references(table, targets)
+        for one in references(table, targets, are_public=True)
         if one.rows
         or not table.cells.share(one.source.column).rows
         or names.is_code(one.source.name)
@@ -288,6 +280,15 @@ def _link(
 def _best_link(links: list[Reference]) -> Reference:
     """Such as a transfer from one account to another, a row with two is two people's."""
     best = max(links, key=lambda one: (one.rows, one.likeness))
+    # Of two tables that would do, a few rows with a gap must not choose.
+    first = max(
+        (one for one in links if one.rows >= MOST * best.rows), key=lambda one: one.likeness
+    )
+    if first.target.table is not best.target.table:
+        raise InputError(
+            f"both {first.source} and {best.source} lead to people; say whose a row is with "
+            f"--belongs-to {best.source}={best.target}"
+        )
     for other in links:
         if other.target == best.target and other != best and other[2:] == best[2:]:
             raise InputError(
@@ -327,34 +328,3 @@ def _follow(link: Reference, found: Mapping[str, TableRelation]) -> None:
     )
     own.keys.add(link.source.column)
     above.keys.add(link.target.column)
-
-
-def _mark_keys(
-    table: Opened,
-    own: TableRelation,
-    tables: Mapping[str, Opened],
-    found: Mapping[str, TableRelation],
-    anchors: Sequence[ColumnPlace],
-) -> None:
-    if own.person is None:
-        return
-    if len(tables) > 1:
-        own.others = set(others_among(table, own.person, anchors)) - own.lookups.keys()
-    targets = [key for other in tables.values() if other is not table for key in own_keys(other)]
-    joined = [one for one in references(table, targets) if one.likeness or one.part]
-    for one in joined:
-        above, column = found[one.target.table.name], one.source.column
-        if column == own.person or one.target.column in (above.person, *above.lookups):
-            continue
-        if column not in own.lookups and not names.is_code(one.target.name):
-            is_empty = not table.cells.share(column).rows
-            if is_empty or (one.part > 0.5 and is_one_persons(one.source, own.person)):
-                own.keys.add(column)
-                above.keys.add(one.target.column)
-    for place in places(table):
-        is_id = names.is_id(place.stem) or place.stem.endswith("key")
-        is_free = place.column not in (own.person, *own.lookups, *own.others)
-        is_told = table.cells.source.own(table.told_types, place.column) not in (None, "text")
-        may_be = is_id and is_free and not (is_told or names.is_code(place.name))
-        if may_be and is_one_persons(place, own.person):
-            own.keys.add(place.column)

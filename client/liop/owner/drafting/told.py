@@ -24,6 +24,9 @@ class Told:
     # From TABLE.KEY to the TABLE.KEY whose person it has.
     belongs_to: Mapping[str, str] = field(default_factory=dict)
     types: Mapping[str, ColumnType] = field(default_factory=dict)
+    forbid: Sequence[str] = ()
+    # Forbidden columns each of whose values is one person's.
+    keys: Sequence[str] = ()
     units_row: bool = False
     # A list, or as text a file's path or a public TABLE.COLUMN.
     values: Mapping[str, str | Sequence[str]] = field(default_factory=dict)

@@ -5,6 +5,7 @@ column is the survey's business.
 """
 
 import dataclasses
+import functools
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -121,13 +122,20 @@ def understand_columns(
     if private:
         _ask(_outvoted(table, crowd, index) for index in cells.indexes if index not in settled)
     dated = [n for n, typed in enumerate(table.types) if typed.kind in ("date", "timestamp")]
-    births = identifiers.birth_dates(crowd, dated)
-    columns = []
-    for index, typed in enumerate(table.types):
-        told = cells.source.own(table.told_types, index)
+    crowds = (crowd, crowd.doubting()) if private else (crowd,)
+    births = [identifiers.birth_dates(one, dated) for one in crowds]
+
+    def understand(index: int, crowd: Crowd, births: set[int]) -> UnderstoodColumn:
+        typed, told = table.types[index], cells.source.own(table.told_types, index)
         column = settled.get(index) or _column(crowd, index, typed, births, told, private)
-        if column.kind == "text" and column.is_open:
-            column = _words(crowd, index, person, column, private)
+        is_words = column.kind == "text" and column.is_open
+        return _words(crowd, index, person, column, private) if is_words else column
+
+    found = [[*map(functools.partial(understand, n), crowds, births)] for n in cells.indexes]
+    _ask(_turns_on_one(cells, index, *found[index]) for index in cells.indexes if private)
+    columns = []
+    for index, (column, *_) in enumerate(found):
+        told = cells.source.own(table.told_types, index)
         is_blank = names.is_unnamed(cells.source.names[index]) and not cells.share(index).rows
         note = column.note or ("" if told or column.identifies else _rests_on_few(table, index))
         columns.append(
@@ -148,6 +156,17 @@ def require_every_person(table: Opened, person: int, *, private: bool) -> None:
         f"{cells.source.place(row)}, column {cells.source.names[person]!r}: a private tool must "
         f"know whose each row is, and {_gaps(cells, person):,} of them have no value here; "
         "fill them in, or give --skip-rows-without-person"
+    )
+
+
+def _turns_on_one(cells: Cells, index: int, one: UnderstoodColumn, other: UnderstoodColumn) -> str:
+    """Tiers are public and have no noise, so none may show whether somebody is there."""
+    published = {(bool(n.identifies), n.is_free_text and not n.identifies) for n in (one, other)}
+    name, kind = cells.source.names[index], other.kind if one.identifies else one.kind
+    return (len(published) > 1) * (
+        f"{cells.source.label}, column {name!r}: one person decides whether it is taken for "
+        f"identifiers or free text, and the draft would show that. Give --forbid '{name}', or "
+        f"--type '{name}={'category' if kind == 'text' else kind}' to let analysts compute on it"
     )
 
 
@@ -253,7 +272,7 @@ def _outvoted(table: Opened, crowd: Crowd, index: int) -> str:
     if crowd.part(index, "moment IS NOT NULL") >= 0.9:
         what, is_forbidden = "dates", identifiers.is_named_birth_date(crowd, index)
     elif crowd.part(index, "number IS NOT NULL") >= 0.9 and not names.is_label(name):
-        is_dialled = identifiers.holds_long_numbers(crowd, index) and crowd.sharers(index) <= 1.5
+        is_dialled = identifiers.holds_long_numbers(crowd, index) and crowd.is_nearly_unique(index)
         what, is_forbidden = "numbers", is_dialled
     else:
         return ""
@@ -303,7 +322,7 @@ def _column(
         or (not private and identifiers.holds_personal_names(cells, index))
     ):
         return _overruled(name, "category", "people's names")
-    if identifiers.holds_long_numbers(counted, index) and crowd.sharers(index) <= 1.5:
+    if identifiers.holds_long_numbers(counted, index) and crowd.is_nearly_unique(index):
         return _overruled(name, kind, "telephone numbers or other identifiers")
     if names.is_unnamed(name) and _is_serial(crowd, index):
         return UnderstoodColumn("text", "It differs in nearly every row, as an identifier does.")
@@ -371,7 +390,7 @@ def _is_serial(crowd: Crowd, index: int) -> bool:
     if not crowd.is_nearly_all(index, "is_whole"):
         return False
     people, variety = crowd.totals(index, "sum(votes)", "sum(largest)")
-    return people > 19 and people - variety <= max(people / 100, 2)
+    return people - crowd.doubt > 19 and people - variety + crowd.doubt <= max(people / 100, 2)
 
 
 def _is_plainly_code(cells: Cells | Crowd, index: int) -> bool:
@@ -386,4 +405,4 @@ def _holds_codes(crowd: Crowd, index: int) -> bool:
         return False
     is_long = crowd.is_nearly_all(index, "number >= 10000", "number <> 0")
     is_round = is_long and crowd.part(index, "number % 10 = 0", "number <> 0") >= 0.5
-    return is_long and not is_round and crowd.sharers(index) >= 5
+    return is_long and not is_round and crowd.is_widely_shared(index)

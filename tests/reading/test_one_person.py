@@ -1,0 +1,144 @@
+"""No two drafts that differ by one person differ in a tier, a key, a link or how cells are read."""
+
+import csv
+import tomllib
+from typing import NamedTuple
+
+import pytest
+
+import liop
+from liop.owner.draft_terms import require_terms_kept
+from liop_protocol.unmeasured.trusted.policy_text import parse_policy
+
+PEOPLE, EXTRA = 300, "P9999"
+WARDS = ["Cardiology", "Oncology", "Maternity", "Surgery", "Psychiatry", "Burns", "Renal"]
+PROSE = "a b c d e f g h i j k l"
+
+
+class Pair(NamedTuple):
+    """Each table's header and rows, and the rows that one more person adds."""
+
+    tables: dict
+    more: dict
+    # What settles it, if the draft must stop for one of the two.
+    answer: dict | None = None
+
+
+def table(header, row, count=PEOPLE):
+    return [header.split(), *(row(n) for n in range(count))]
+
+
+def single(header, cells, more, answer=None):
+    rows = table(f"patient_id {header}", lambda n: [f"P{n:04}", *cells(n)])
+    return Pair({"visits": rows}, {"visits": [[EXTRA, *one] for one in more]}, answer)
+
+
+def related(header, key):
+    return table(header, lambda n: [key(n), f"P{n % PEOPLE:04}", n % 9], 2 * PEOPLE)
+
+
+PATIENTS = table("patient_id age", lambda n: [f"P{n:04}", 20 + n % 60])
+OPTIONS = liop.SourceOptions
+PAIRS = {
+    "a decimal comma": single(
+        "gravity dose",
+        lambda n: [f"1.{n % 30:03}", n % 9],
+        [["1.020", "2,5"]] * 3,
+        {"options": OPTIONS(decimal_comma=False), "types": {"dose": "category"}},
+    ),
+    "a drug among None": single("drug", lambda n: ["None"], [["Dolutegravir 50 mg"]]),
+    "many rows of one drug": single(
+        "drug", lambda n: ["Aspirin" if n < 20 else "None"], [["Insulin 10 units"]] * 30
+    ),
+    "a word among NA": single(
+        "reaction", lambda n: ["NA"], [["Rash"]], {"options": OPTIONS(missing=("NA",))}
+    ),
+    "a clock at zero": single("created_at", lambda n: [1_600_000_000 + 999 * n], [[0]]),
+    "the only id": single("transplant_id", lambda n: [""], [["T17"]]),
+    "a third address": single(
+        "partner", lambda n: [f"a{n}@x.org" * (n < 2)], [["z@x.org"]], {"forbid": "partner"}
+    ),
+    "half are wordy": single(
+        "detail",
+        lambda n: [PROSE if n % 2 else "fine"],
+        [[PROSE]],
+        {"types": {"detail": "category"}},
+    ),
+    "a misfiled id": single(
+        "admission_id", lambda n: [f"A{n}" * (n < 150)], [["A3"]], {"forbid": "admission_id"}
+    ),
+    "a fifth ward": single("unit", lambda n: [WARDS[n % 4]], [["Psychiatry"]]),
+    "the only ward": single("unit", lambda n: [""], [["Psychiatry"]]),
+    "a doubled claim": Pair(
+        {
+            "patients": PATIENTS,
+            "claims": related("claim_number patient_id cost", lambda n: 500_000 + 7 * n),
+            "payments": related("claim_number patient_id amount", lambda n: 500_000 + 7 * n),
+        },
+        {"claims": [[599_999, EXTRA, 5]] * 2, "payments": [[599_999, EXTRA, 5]] * 2},
+    ),
+    "a lab with no visit": Pair(
+        {
+            "patients": PATIENTS,
+            "visits": related("visit_id patient_id cost", "V{}".format),
+            "orders": related("order_id patient_id size", "O{}".format),
+            "labs": table("visit_id order_id result", lambda n: [f"V{n}", f"O{n}", n % 9]),
+        },
+        {"orders": [["O9999", EXTRA, 1]], "labs": [["", "O9999", 5]]},
+        {"belongs_to": {"labs.order_id": "orders.order_id"}},
+    ),
+}
+
+
+def drafted(folder, tables, more, **told):
+    tables = tables | {"wards": [["name", "floor"], *zip(WARDS, range(7), strict=True)]}
+    for name, rows in tables.items():
+        with (folder / f"{name}.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([*rows, *more.get(name, ())])
+    return liop.draft_policy([folder / f"{name}.csv" for name in tables], public="wards", **told)
+
+
+def without_noise(text):
+    """All that is decided exactly, but for the types."""
+    return [line for line in text.splitlines() if "joins to" in line or "free text" in line], {
+        name: (
+            own.get("person") or own.get("belongs_to"),
+            own.get("source"),
+            {column: (one.get("tier"), one.get("key")) for column, one in own["columns"].items()},
+        )
+        for name, own in tomllib.loads(text)["tables"].items()
+    }
+
+
+@pytest.mark.parametrize("case", PAIRS)
+def test_one_person_changes_nothing_or_the_draft_asks(tmp_path, case):
+    tables, more, answer = PAIRS[case]
+    if answer:
+        with pytest.raises(liop.InputError, match="--"):
+            drafted(tmp_path, tables, more)
+    one, other = (drafted(tmp_path, tables, rows, **answer or {}) for rows in ({}, more))
+    assert without_noise(one) == without_noise(other)
+
+
+def test_a_key_can_be_declared(tmp_path):
+    tables, _, _ = single("serial", lambda n: [n], [])
+    text = drafted(tmp_path, tables, {}, key_columns="serial")
+    assert tomllib.loads(text)["tables"]["visits"]["columns"]["serial"]["key"] is True
+
+
+def test_a_fraction_that_joins_a_public_table_can_be_sealed(tmp_path):
+    (wards := tmp_path / "wards.csv").write_text("ward_id,name\n1,a\n2,b\n3,c\n")
+    rows = (f"P{n},{n % 3 + 1 if n else 2.5}\n" for n in range(50))
+    (patients := tmp_path / "patients.csv").write_text("patient_id,ward_id\n" + "".join(rows))
+    policy = parse_policy(liop.draft_policy([patients, wards], public="wards"))
+    assert (
+        liop.seal([patients, wards], policy, liop.SecretKey.generate(), tmp_path / "b").rows == 53
+    )
+
+
+def test_renaming_a_table_does_not_free_its_person():
+    rows = [{"patient_id": f"P{n // 2}", "admission_id": f"A{n}", "cost": n} for n in range(40)]
+    text = liop.draft_policy(rows, name="visits").replace('name = "visits"', 'name = "clinic"')
+    require_terms_kept(parse_policy(text))
+    with pytest.raises(liop.InputError, match="drawn to hide"):
+        require_terms_kept(parse_policy(text.replace('n = "patient_id"', 'n = "admission_id"')))
