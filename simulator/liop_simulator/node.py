@@ -107,6 +107,7 @@ class SimulatedNode:
             drop_fed_rows=drop_fed_rows,
             keep_if_unchanged=keep_if_unchanged,
             shards=self.shards,
+            simulated=True,
         )
 
     def unlock(self) -> None:

@@ -95,6 +95,22 @@ def test_unlock_refuses_each_wrong_ledger_until_told_otherwise(tmp_path, capsys,
         assert owner("audit", FLAG) == owner("audit") == (0, "")
 
 
+def test_an_audit_does_not_pass_a_ledger_that_was_deleted(tmp_path, capsys):
+    state, policy = tmp_path / "state", parse_policy(POLICY + "[workers]\ncount = 1")
+    with SimulatedNode([{"age": 30}], policy, state) as node:
+        spend(node.profile)
+    for path in state.glob("ledger.db*"):
+        path.unlink()
+    # Whoever unlocks it has lost their memory of it, as with KMS. The owner who audits has not.
+    memory = state / "owner.key.ledgers"
+    remembered = memory.read_bytes()
+    memory.unlink()
+    with SimulatedNode([{"age": 30}], policy, state) as node:
+        memory.write_bytes(remembered)
+        assert main(["audit", "--profile", str(node.owner_profile)]) == 4
+    assert "lacks entry" in capsys.readouterr().err
+
+
 def test_sim_refuses_an_older_ledger_and_a_new_name(tmp_path):
     state, data, policy = tmp_path / "state", tmp_path / "tiny.csv", tmp_path / "policy.toml"
     data.write_text("age\n30\n")

@@ -12,7 +12,13 @@ from tests.support.bundles import opened
 from tests.support.live import COLUMNS, PRIVATE, live_node, parse_policy, readings
 from tests.support.shared import ROOT
 
-POLICY = parse_policy(PRIVATE.replace("[tools", "delta = 1e-7\n[tools") + COLUMNS)
+TEXT = PRIVATE.replace("[tools", "delta = 1e-7\n[tools") + COLUMNS
+POLICY = parse_policy(TEXT)
+
+
+@pytest.fixture(autouse=True)
+def own_state(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "remembered"))
 
 
 def drafted(digit):
@@ -42,13 +48,23 @@ def test_a_draft_that_was_never_unlocked_is_charged_with_the_next(tmp_path, forg
         assert not any("drafts" in one for one in seal("3", node.bundle))
 
 
+def test_renaming_the_dataset_or_copying_the_key_loses_no_draft(tmp_path):
+    for name in ("owner.key", "copy.key"):
+        shutil.copy(ROOT / "tests/samples/v1/owner.key", tmp_path / name)
+    renamed = parse_policy(TEXT.replace('"readings"', '"renamed"'))
+    liop.seal(readings(1), drafted("1"), tmp_path / "owner.key", tmp_path / "first.liop")
+    liop.seal(readings(1), renamed, tmp_path / "copy.key", tmp_path / "second.liop")
+    bundle = opened((tmp_path / "second.liop").read_bytes(), liop.load_key(tmp_path / "copy.key"))
+    assert bundle.secrets.drafts == (drafted("1").draft,)
+
+
 def test_the_frozen_bundle_and_memory_hold_a_draft_and_spare_rows(tmp_path):
     frozen = ROOT / "tests/samples/bundle-3"
     for sample in (ROOT / "tests/samples/v1/owner.key", frozen / "owner.key.ledgers"):
         shutil.copy(sample, tmp_path)
     owner = liop.load_key(tmp_path / "owner.key")
     bundle = opened((frozen / "bundle.liop").read_bytes(), owner)
-    remembered = LedgerMemory(owner, simulated=True).sealed_drafts("readings")
+    remembered = LedgerMemory(owner, simulated=True).sealed_drafts(bundle.policy.dataset)
     assert remembered == [*bundle.secrets.drafts, bundle.policy.draft]
     assert [draft.id[0] for draft in remembered] == ["1", "2"]
     assert bundle.secrets.spare_rows == {"readings": (318).to_bytes(2)}

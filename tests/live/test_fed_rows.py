@@ -340,6 +340,19 @@ def test_a_pipe_stores_no_half_line_and_writes_no_file(running, start, tmp_path)
     assert served(running) == [1, 2, 3]
 
 
+@pytest.mark.parametrize("how", [["--replace", "-"], ["--follow", "--from-start"]])
+def test_no_other_feed_writes_a_file_either(running, start, tmp_path, how):
+    rows = written(tmp_path / "rows.csv", "host,load,note\nh,3,z\n")
+    feed = [sys.executable, "-B", "-m", "liop_cli", "feed", "--profile", running.owner_profile]
+    limited = ["sh", "-c", 'ulimit -f 0; exec "$@"', "sh", *feed, *how, *[rows] * ("-" not in how)]
+    with subprocess.Popen(limited, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdin.write(rows.read_bytes())
+        process.stdin.close()
+        said = process.stdout.readline()
+        process.kill()
+    assert b"1 stored" in said
+
+
 def test_several_tables_are_sealed_fed_and_folded(running, serve, command, tmp_path):
     def files(**texts):
         return [written(tmp_path / f"{name}.csv", text) for name, text in texts.items()]
@@ -407,6 +420,19 @@ def test_a_private_node_keeps_its_rows_answers_and_size_across_restarts(tmp_path
     with SimulatedNode(readings(1, 2), policy, tmp_path / "state") as node:
         assert (node.bundle.read_bytes(), asked(node)) == (first, before)
     assert before[0][0]["n"] == 5000
+
+
+@pytest.mark.slow
+def test_the_enclaves_own_memory_does_not_follow_the_rows(tmp_path):
+    policy = written(tmp_path / "p.toml", PRIVATE.replace("400", "800_000") + COLUMNS)
+    sizes = []
+    for count in (410_000, 790_000):
+        lines = "".join(f"h{number},1,ok\n" for number in range(count))
+        rows = written(tmp_path / "readings.csv", "host,load,note\n" + lines)
+        with SimulatedNode(rows, policy, tmp_path / f"state{count}") as node:
+            status = Path(f"/proc/{node.enclave.process.pid}/status").read_text()
+            sizes.append(held_bytes(node) + 1024 * int(re.search(r"RssAnon:\s+(\d+)", status)[1]))
+    assert abs(sizes[0] - sizes[1]) < 2**21, "the rows between them take over 7 MB"
 
 
 def assert_equal(one, other):

@@ -98,6 +98,23 @@ def test_a_large_delivery_and_a_frequent_feed_store_each_row_once(running, afres
     assert client.run("ask", TOTALS).value == {"n": 8, "total": 363}
 
 
+@pytest.mark.slow
+def test_a_long_delivery_ends_beside_a_frequent_feed_with_no_waste(running, afresh, tmp_path):
+    _, feed = afresh()
+    lines = (f"h{number},1,ok\n" for number in range(900_000))
+    (tmp_path / "many.csv").write_text("host,load,note\n" + "".join(lines))
+    with liop.Feed(running.owner_profile) as other, ThreadPoolExecutor(1) as thread:
+        large, small = thread.submit(feed.append, tmp_path / "many.csv"), 0
+        while not large.done():
+            small += other.append(readings(1)).rows
+            time.sleep(0.05)
+    assert large.result().rows == 900_000
+    assert feed.append(readings(1)).table_rows == 2 + 900_000 + small + 1
+    folder = feed._sender.chain.signed_manifest.hash.hex()
+    stored = sum(one.stat().st_size for one in running.state.glob(f"*.feed/{folder}/*.batch"))
+    assert stored < 900_000 * 25 + small * 1000
+
+
 def test_killing_the_parent_mid_feed_loses_and_doubles_nothing(running, afresh, tmp_path):
     client, feed = afresh()
     other = liop.Feed(running.owner_profile)

@@ -3,6 +3,9 @@
 import contextlib
 import io
 import os
+import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,9 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import liop
+from liop.connection.sessions import Session
 from liop.owner import row_noise
-from liop.owner.feeding import streaming
-from liop.owner.feeding.streaming import Schedule
+from liop.owner.feeding import schedule as scheduling
+from liop.owner.feeding.schedule import Schedule
 from tests.support.live import (
     COLUMNS,
     PRIVATE,
@@ -176,6 +180,46 @@ def test_rows_that_wait_for_their_turn_are_stored_when_the_feed_ends(node, last,
     assert ask(node) == (4, 1)
 
 
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("rows", [0, 3])
+def test_a_feed_that_is_stopped_delivers_once_more_with_rows_or_without(node, stop, rows):
+    command = [sys.executable, "-m", "liop_cli", "feed", "--profile", node.owner_profile, "-"]
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen([*command, "--every-seconds", "2"], **pipes) as feed:
+        wait_for_more_batches(node, 1)
+        time.sleep(1.2)  # into the part of a turn in which the pipe is not read
+        feed.stdin.write(HEAD + b"".join(b"p%d,1,x\n" % n for n in range(rows)))
+        before = len(batches(node))
+        feed.send_signal(stop)
+        assert f"rows stored: {rows}" in feed.stderr.read().decode()
+    assert len(batches(node)) > before
+    assert ask(node)[0] == 2 + rows
+
+
+def test_a_wrong_row_stops_a_pipe_before_more_is_read(node, caplog):
+    source = Arriving(HEAD + b"a,1,x\n", b"c,wrong,x\n", b"d,4,x\n")
+    with liop.Feed(node.owner_profile) as feed, pytest.raises(liop.InputError, match="load"):
+        list(feed.pipe(source))
+    assert source.pieces == [b"d,4,x\n"]
+    assert "not stored: 1" in caplog.text
+
+
+@pytest.mark.parametrize("rows", [b"", b"a,1,x\n"])
+@pytest.mark.parametrize("from_start", [True, False])
+def test_the_first_batch_of_a_followed_file_is_padded(node, tmp_path, rows, from_start):
+    (path := tmp_path / "log.csv").write_bytes(HEAD + rows)
+    with liop.Feed(node.owner_profile, every_seconds=0.3) as feed, ThreadPoolExecutor(1) as pool:
+        deliveries = feed.follow(path, from_start=from_start)
+        following = pool.submit(next, deliveries)
+        try:
+            wait_for_more_batches(node, 1)
+        finally:
+            path.write_bytes(HEAD + rows + b"b,2,x\n")
+        following.result()
+        deliveries.close()
+    assert batches(node)[0].stat().st_size > 5000
+
+
 def test_a_linked_row_waits_for_the_row_that_it_belongs_to(running):
     tables = {"visits": [{"who": "a", "visit": 1}], "labs": [{"visit": 1, "level": 1}]}
     start_afresh(running, LINKED, tables)
@@ -185,15 +229,36 @@ def test_a_linked_row_waits_for_the_row_that_it_belongs_to(running):
         assert ask(running, "labs")[0] == 1
         feed.append({"visits": [{"who": "b", "visit": 2}]})
     assert [one.rows for one in deliveries.result()] == [1]
-    with piping(running, "labs", retry_seconds=0.5) as (end, deliveries):
+    with piping(running, "labs", retry_seconds=2) as (end, deliveries):
         end.write(b"visit,level\n3,5\n")
+        wait_for_more_batches(running, 1)
+        end.write(b"2,6\n")
         with pytest.raises(liop.InputError, match="reaches no person"):
             deliveries.result(60)
+    assert ask(running, "labs")[0] == 3, "the row behind the one that never found its link"
+
+
+def test_a_row_that_waits_makes_no_further_call(running, monkeypatch):
+    tables = {"visits": [{"who": "a", "visit": 1}], "labs": [{"visit": 1, "level": 1}]}
+    start_afresh(running, LINKED, tables)
+    calls, original = [], Session.ask
+
+    def recording(session, request, *rest, **options):
+        calls.append(type(request).__name__)
+        return original(session, request, *rest, **options)
+
+    monkeypatch.setattr(Session, "ask", recording)
+    with piping(running, "labs") as (end, _):
+        wait_for_more_batches(running, 1)
+        end.write(b"visit,level\n2,5\n")
+        wait_for_more_batches(running, 4)
+        turns = " ".join(calls).split("AppendBatch")[1:-1]
+    assert set(turns) == {" AskFeed "}
 
 
 def test_the_schedule_follows_from_its_start_alone(monkeypatch):
     clock = threading.local()
-    monkeypatch.setattr(streaming, "time", clock)
+    monkeypatch.setattr(scheduling, "time", clock)
     clock.monotonic = lambda: clock.now
     clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
 
@@ -222,8 +287,12 @@ def test_a_table_is_full_at_a_secret_number_of_rows(running, monkeypatch):
             feed.append(readings(1))
         assert feed.append([]).rows == 0
         assert feed.replace(readings(*[1] * 10_000)).table_rows == 10_000
+        with pytest.raises(liop.RefusedError, match="spare"):  # and not only when a row comes
+            feed.append([])
 
 
 def test_spare_rows_are_drawn_afresh_for_each_bundle():
     drawn = [int.from_bytes(row_noise.spare_by_table(POLICY)["readings"]) for _ in range(2000)]
     assert 18 < sum(abs(one - 320) for one in drawn) / len(drawn) < 22
+    halved = parse_policy(PRIVATE.replace("400", "5000") + COLUMNS)
+    assert [*row_noise.spare_by_table(halved), *row_noise.spare_by_table(halved, 2)] == ["readings"]

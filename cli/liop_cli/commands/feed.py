@@ -81,7 +81,10 @@ def _feed(arguments: Namespace) -> None:
     options = source_options(arguments)
     keeps_running = arguments.follow or (from_stdin and not arguments.replace)
     logging.basicConfig(format="liop: note: %(message)s")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that watchers are told at once
+    # So that rows which wait for their turn are sent, and watchers are told at once.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
     feed = None
     try:
         with liop.Feed(

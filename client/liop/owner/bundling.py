@@ -101,7 +101,7 @@ def seal_bundle(
             name: struct.pack(f"<{len(rows)}Q", *rows)
             for name, rows in (shards.counts if shards else {}).items()
         },
-        spare_rows=spare_by_table(policy),
+        spare_rows=spare_by_table(policy, shards.count if shards else 1),
         drafts=tuple(drafts),
     )
 

@@ -54,6 +54,7 @@ class Remembered(Record, frozen=True, kw_only=True):
 class SealedDraft(Record, frozen=True):
     draft: Draft
     dataset_version: int  # of the first bundle that had it
+    columns: tuple[str, ...] = ()
 
 
 class _File(Record, frozen=True):
@@ -94,11 +95,11 @@ class LedgerMemory:
         _refuse_renaming("field", name, known.fields, _fields(manifest))
 
     def check_name(self, dataset: Dataset) -> None:
-        known, name, columns = self._datasets(), dataset.name, set(_columns(dataset))
+        known, name = self._datasets(), dataset.name
         if name in known:
             return
         for other, earlier in known.items():
-            if 2 * len(columns & set(earlier.columns)) > min(len(columns), len(earlier.columns)):
+            if _looks_like(dataset, earlier.columns):
                 raise InputError(
                     f"the dataset {name} is new to this key, and looks like {other}, which it has "
                     "served. Each name has a ledger of its own, so every budget would start "
@@ -132,33 +133,40 @@ class LedgerMemory:
         for path in self._writable():
             self._update(path, name, change)
         if not published:  # a node has loaded it, and so has charged its drafts
-            self.forget_drafts(name, through=manifest.dataset_version)
+            self.forget_drafts(manifest.dataset, through=manifest.dataset_version)
 
-    def sealed_drafts(self, name: str) -> list[Draft]:
-        files = (_read(path).drafts.get(self._owner, {}) for path in self._every_path)
-        return list(
-            {one.draft.id: one.draft for own in files for one in own.get(name, ())}.values()
-        )
+    def sealed_drafts(self, dataset: Dataset) -> list[Draft]:
+        """Also those of a dataset that looks the same, as one does after its file was renamed."""
+        found = {
+            one.draft.id: one.draft
+            for path in self._every_path
+            for name, own in _read(path).drafts.get(self._owner, {}).items()
+            for one in own
+            if name == dataset.name or _looks_like(dataset, one.columns)
+        }
+        return list(found.values())
 
-    def note_sealed(self, name: str, draft: Draft, version: int) -> None:
+    def note_sealed(self, dataset: Dataset, draft: Draft, version: int) -> None:
         def change(file: _File) -> None:
             own = file.drafts.setdefault(self._owner, {})
-            if all(one.draft.id != draft.id for one in own.get(name, ())):
-                own[name] = (*own.get(name, ()), SealedDraft(draft, version))
+            if all(one.draft.id != draft.id for one in own.get(dataset.name, ())):
+                sealed = SealedDraft(draft, version, _columns(dataset))
+                own[dataset.name] = (*own.get(dataset.name, ()), sealed)
 
         for path in self._writable():
             _edit(path, change)
 
-    def forget_drafts(self, name: str, through: float = math.inf) -> None:
-        def change(file: _File) -> None:
-            own = file.drafts.get(self._owner, {})
-            if later := tuple(one for one in own.pop(name, ()) if one.dataset_version > through):
-                own[name] = later
-            if not own:
-                file.drafts.pop(self._owner, None)
+    def forget_drafts(self, dataset: Dataset, through: float = math.inf) -> None:
+        ids = {draft.id for draft in self.sealed_drafts(dataset)}
 
-        for path in self._every_path:
-            if name in _read(path).drafts.get(self._owner, {}) and _is_writable(path):
+        def change(file: _File) -> None:
+            for name, own in file.drafts.pop(self._owner, {}).items():
+                kept = [n for n in own if n.draft.id not in ids or n.dataset_version > through]
+                if kept:
+                    file.drafts.setdefault(self._owner, {})[name] = tuple(kept)
+
+        for path in self._every_path if ids else ():
+            if _read(path).drafts and _is_writable(path):
                 _edit(path, change)
 
     def revoked_from(self, manifest: Manifest) -> set[str]:
@@ -245,6 +253,11 @@ def _columns(dataset: Dataset) -> tuple[str, ...]:
     """Without their tables' names, which come from the files' names too."""
     tables = dataset.private_tables.values()
     return tuple(dict.fromkeys(name.casefold() for table in tables for name in table.columns))
+
+
+def _looks_like(dataset: Dataset, columns: tuple[str, ...]) -> bool:
+    own = set(_columns(dataset))
+    return 2 * len(own & set(columns)) > min(len(own), len(columns))
 
 
 def _fields(manifest: Manifest) -> dict[str, str]:

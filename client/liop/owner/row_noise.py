@@ -11,22 +11,21 @@ from liop_protocol.stored.policy import Policy
 
 # One row changes the odds of a draw by e^(1/20). A draw is cut off with a chance below 1e-7.
 _SCALE, _MEAN = 20, 320
-MOST_SPARE_ROWS = 2 * _MEAN
 # Every draft has so many. The spare ones would be too large a part of a smaller table.
 _LEAST_MAX_ROWS = 10_000
 
 
 def spare_rows() -> int:
-    return min(max(_laplace()(_MEAN), 0), MOST_SPARE_ROWS)
+    return min(max(_laplace()(_MEAN), 0), 2 * _MEAN)
 
 
-def spare_by_table(policy: Policy) -> dict[str, bytes]:
+def spare_by_table(policy: Policy, shards: int = 1) -> dict[str, bytes]:
     """How many of each table's `max_rows` appending leaves free, in bytes that all look alike."""
     tables = policy.dataset.private_tables if policy.has_mode("private") else {}
     return {
         name: spare_rows().to_bytes(2)
         for name, spec in tables.items()
-        if (spec.max_rows or 0) >= _LEAST_MAX_ROWS
+        if (spec.max_rows or 0) * shards >= _LEAST_MAX_ROWS
     }
 
 

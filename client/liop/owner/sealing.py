@@ -65,6 +65,7 @@ def seal(
     keep_if_unchanged: bool = False,
     shards: int = 1,
     unsafe_forget_drafts: bool = False,
+    simulated: bool = False,
 ) -> Sealed:
     """Seal files, rows or a data frame. On any error `output` stays as it was.
 
@@ -77,12 +78,13 @@ def seal(
     With several `shards`, each is for an enclave of its own, and one is in memory at a time.
 
     Earlier drafts that were sealed and never unlocked are charged with this bundle. If none of
-    their bundles left your hands, `unsafe_forget_drafts` spares that.
+    their bundles left your hands, `unsafe_forget_drafts` spares that. For a `simulated` node they
+    are remembered only beside the key.
     """
     policy = policy if isinstance(policy, Policy) else load_policy(policy)
     require_terms_kept(policy)
     owner = as_key(key)
-    draft = _Draft(policy, owner, Path(output), version, aws_outputs, kms_key)
+    draft = _Draft(policy, owner, Path(output), version, aws_outputs, kms_key, simulated)
     if not drop_fed_rows:
         draft.require_own()
     unreadable: list[object] = [key, aws_outputs, output]
@@ -103,13 +105,9 @@ def seal(
             stored = on_disk.StoredBundle(Path(output), owner)
             contents = carrying.carry_bookmarks(stored, contents, policy)
         keep = draft.was_fed() or (not drop_fed_rows and draft.may_be_fed())
-        return draft.write(
-            contents,
-            progress,
-            drop_fed_rows=drop_fed_rows,
-            keep=keep,
-            unsafe_forget_drafts=unsafe_forget_drafts,
-        )
+        if unsafe_forget_drafts:
+            LedgerMemory(owner, simulated=simulated).forget_drafts(policy.dataset)
+        return draft.write(contents, progress, drop_fed_rows=drop_fed_rows, keep=keep)
 
 
 def _read(
@@ -182,7 +180,8 @@ def fold(
         raise InputError(
             f"the policy is for {policy.dataset.name}, and the node for {profile.dataset}"
         )
-    draft = _Draft(policy, owner, Path(output), version, aws_outputs, kms_key)
+    simulated = profile.simulated_root_sha256 is not None
+    draft = _Draft(policy, owner, Path(output), version, aws_outputs, kms_key, simulated)
     if not drop_fed_rows:
         draft.require_own()
     draft.add_folders([key or profile.key_file, aws_outputs, output])
@@ -216,8 +215,10 @@ class _Draft(contextlib.ExitStack[None]):
         version: int | None,
         aws_outputs: PathLike | None,
         kms_key: str | None,
+        simulated: bool,
     ) -> None:
         super().__init__()
+        self._memory = LedgerMemory(owner, simulated=simulated)
         check((output, kinds.BUNDLE))
         self._shards: Shards | None = None
         self.previous = _manifest_in(output)
@@ -312,12 +313,8 @@ class _Draft(contextlib.ExitStack[None]):
         *,
         drop_fed_rows: bool,
         keep: bool,
-        unsafe_forget_drafts: bool = False,
     ) -> Sealed:
-        name, memory = self._policy.dataset.name, LedgerMemory(self._owner, simulated=True)
-        if unsafe_forget_drafts:
-            memory.forget_drafts(name)
-        earlier = uncharged(self._policy, memory.sealed_drafts(name))
+        earlier = uncharged(self._policy, self._memory.sealed_drafts(self._policy.dataset))
         bundle = seal_bundle(
             self._shards.public if self._shards else contents.tables,
             self._as_sealed,
@@ -332,7 +329,7 @@ class _Draft(contextlib.ExitStack[None]):
             drafts=earlier,
         )
         if self._policy.draft:  # first, since the file shows its dictionary once it exists
-            memory.note_sealed(name, self._policy.draft, self._version)
+            self._memory.note_sealed(self._policy.dataset, self._policy.draft, self._version)
         with replacing(self._output, kinds.BUNDLE) as file:
             for piece in bundle.pieces:
                 file.write(piece)

@@ -40,7 +40,7 @@ class LiveTables:
         """Raise unless `rows` can follow the `earlier` parts of the same delivery."""
         if rows.count:
             self.table_of(rows).check_layout(rows)
-        for name, parts in self._by_table([part for part in (*earlier, rows) if part.count]):
+        for name, parts in self._by_table([part for part in (*earlier, rows) if part.values]):
             table, delivered = self._tables[name], sum(part.count for part in parts)
             held = 0 if rows.more or rows.replaces else table.rows + self.spare_rows[name]
             most = table.spec.max_rows or limits.MAX_ROWS

@@ -1,9 +1,9 @@
 """Adds rows to a running node's table."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import TYPE_CHECKING, BinaryIO, Self
 
 from liop import extras, limits
 from liop.connection.forks import CopiedApart
@@ -15,7 +15,7 @@ from liop.disk.files import PathLike
 from liop.disk.key_file import as_key
 from liop.owner.feeding import piping
 from liop.owner.feeding.chain import find_chain
-from liop.owner.feeding.cutting import Cutter, Step
+from liop.owner.feeding.cutting import Cutter
 from liop.owner.feeding.delivering import Courier, Delivered, require_appendable
 from liop.owner.feeding.following import followed
 from liop.owner.feeding.sending import Sender
@@ -26,6 +26,9 @@ from liop_protocol.errors import InputError
 from liop_protocol.stored.batch import Bookmark
 from liop_protocol.stored.policy import Policy
 from liop_protocol.unmeasured.trusted.secret_key import SecretKey
+
+if TYPE_CHECKING:
+    from liop.owner.feeding.streaming import Stream
 
 _CALL_SECONDS = 120.0
 
@@ -112,13 +115,14 @@ class Feed(CopiedApart):
         cutter = functools.partial(self._cutter, str(path), name)
         columns = chain.manifest.tables[name].columns
         steps = followed(Path(path), name, cutter, list(known.values()), from_start, anew, columns)
-        yield from self._streamed(name, steps, known, anew=anew)
+        yield from self._stream(name, known, anew=anew, from_start=bool(from_start)).run(steps)
 
     def pipe(self, stream: BinaryIO, *, table: str | None = None) -> Iterator[Delivered]:
         """Append the lines of CSV or JSON Lines as they arrive, until the stream ends."""
         name = self.table_named(table)
-        steps = piping.piped(stream, self._cutter(piping.NAME, name))
-        yield from self._streamed(name, steps, {})
+        cutter = self._cutter(piping.NAME, name)
+        unread = functools.partial(piping.waiting, stream, cutter)
+        yield from self._stream(name).run(piping.piped(stream, cutter), unread)
 
     def close(self) -> None:
         wait(self._sender.stop_beating())
@@ -145,15 +149,10 @@ class Feed(CopiedApart):
         require_appendable(policy, [table])
         return Cutter(label, options, () if options.select else policy.tables[table].columns)
 
-    def _streamed(
-        self,
-        table: str,
-        steps: Iterable[Step | None],
-        bookmarks: dict[bytes, Bookmark],
-        *,
-        anew: bool = False,
-    ) -> Iterator[Delivered]:
+    def _stream(
+        self, table: str, bookmarks: dict[bytes, Bookmark] | None = None, **flags: bool
+    ) -> "Stream":
         extras.require("owner", "duckdb")
         from liop.owner.feeding.streaming import Stream  # DuckDB and NumPy are slow to import
 
-        return Stream(self._courier, table, bookmarks, anew, self._every_seconds).run(steps)
+        return Stream(self._courier, table, self._every_seconds, bookmarks, **flags)

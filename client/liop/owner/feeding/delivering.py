@@ -12,6 +12,7 @@ from liop.owner.feeding.sending import NewBundleError, Sender
 from liop.owner.reading import SourceOptions, stored_options
 from liop.owner.tables import (
     Read,
+    SealedArray,
     TablesData,
     read_tables,
     reading_policy,
@@ -71,35 +72,40 @@ class Courier:
             sources[name] = with_source(sources.get(name, {}), given)
         return reading_policy(chain.manifest, sources)
 
-    def read(
-        self, lots: Sequence[TablesData], tables: Sequence[str] = (), *, replaces: bool = False
-    ) -> Read:
-        """Under a private tool, each of `tables` is part of the result, with rows or without."""
-        from liop.owner.folding.rows import joined  # NumPy is slow to import
-
+    def served_keys(self, tables: Iterable[str] = ()) -> SealedArray:
+        """The rows in service, as linked rows need them. Those for `tables` are fetched now."""
         policy = self.reading_policy()
         keys = self.sender.served_keys.own.reader(
             self.connection, policy.dataset, self.retry_seconds
         )
+        _fetch_links(keys, policy, tables)
+        return keys
 
-        def expect(names: Iterable[str]) -> None:
-            """The operator must not see from our calls whether a table has rows."""
-            for name in names if policy.has_mode("private") else ():
-                whole.tables.setdefault(name, _no_rows(policy, name))
-                if (link := policy.tables[name].belongs_to) and not replaces:
-                    keys(link.table, link.references or link.key)
+    def read(
+        self,
+        lots: Sequence[TablesData],
+        tables: Iterable[str] = (),
+        *,
+        keys: SealedArray,
+        replaces: bool = False,
+    ) -> Read:
+        """Under a private tool, each of `tables` is part of the result, with rows or without."""
+        from liop.owner.folding.rows import joined  # NumPy is slow to import
 
-        whole = Read()
-        expect(tables)
+        policy, whole, meant = self.reading_policy(), Read(), list(tables)
         for lot in lots:
             read = read_tables(lot, policy, self.owner, sealed=keys, replaces=replaces)
-            whole.warnings += read.warnings
-            for name, rows in read.tables.items():
-                earlier = whole.tables.get(name, rows)
-                is_first = earlier is rows or not earlier.rows
-                whole.tables[name] = rows if is_first else joined([earlier, rows], policy, name)
             (require_people_apart if replaces else require_appendable)(policy, read.sources)
-            expect(read.sources)
+            whole.warnings += read.warnings
+            meant += read.sources
+            for name, rows in read.tables.items():
+                parts = [whole.tables[name], rows] if name in whole.tables else []
+                whole.tables[name] = joined(parts, policy, name) if parts else rows
+        if policy.has_mode("private") and not replaces:
+            _fetch_links(keys, policy, meant)
+            whole.tables = {
+                name: whole.tables.get(name) or _no_rows(policy, name) for name in meant
+            }
         return whole
 
     def deliver(
@@ -109,6 +115,7 @@ class Courier:
         *,
         replaces: bool = False,
         place: Following = _UNFOLLOWED,
+        keys: SealedArray | None = None,
         wait: Callable[[], None] = lambda: None,
     ) -> Delivered:
         """`wait` is called once, between reading and sending."""
@@ -123,7 +130,8 @@ class Courier:
                         "the node now serves a bundle with other columns or limits, which holds "
                         "none of these rows; feed them again"
                     )
-                read, read_with = self.read(lots, tables, replaces=replaces), rules
+                keys = keys if keys and is_first else self.served_keys()
+                read, read_with = self.read(lots, tables, keys=keys, replaces=replaces), rules
             fresh = _unsealed(read, policy, chain, None if place.anew else place.after)
             delivery = Delivery(fresh, policy, replaces=replaces, bookmark=place.bookmark)
             if is_first:
@@ -145,6 +153,13 @@ def require_appendable(policy: Policy, tables: Iterable[str]) -> None:
             from liop.owner.feeding.row_by_row import require_row_by_row  # DuckDB is slow to import
 
             require_row_by_row(select, name)
+
+
+def _fetch_links(keys: SealedArray, policy: Policy, tables: Iterable[str]) -> None:
+    """Whether or not a table has rows, so that the operator cannot tell from our calls."""
+    for name in tables if policy.has_mode("private") else ():
+        if link := policy.tables[name].belongs_to:
+            keys(link.table, link.references or link.key)
 
 
 def _no_rows(policy: Policy, name: str) -> Table[memoryview]:

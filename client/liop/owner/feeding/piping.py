@@ -37,6 +37,12 @@ def piped(stream: BinaryIO, cutter: Cutter) -> Iterator[Step | None]:
         yield rows, None
 
 
+def waiting(stream: BinaryIO, cutter: Cutter) -> Iterator[Step]:
+    """The whole rows that have been written, and not yet read."""
+    if _is_ready(stream, 0, unknown=False) and (rows := cutter.take(_arrived(stream))):
+        yield rows, None
+
+
 def whole(stream: BinaryIO) -> InMemoryFile:
     data = stream.read()
     # JSON that is cut short does not parse, and gzip has a checksum.

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Iterator
 
 from msgspec import structs
 
@@ -48,6 +49,18 @@ class Sender:
         # Heartbeats come from the feed that started them, not from its forks or copies.
         self._beating: PerProcess[list[asyncio.Task[None]]] = PerProcess(list)
         self.chain = wait(connection.in_session(find_chain))
+
+    @contextlib.contextmanager
+    def hurried(self) -> Iterator[None]:
+        """A feed that was told to stop waits only a little for a node that is away."""
+        usual, self._retry_seconds = (
+            self._retry_seconds,
+            min(self._retry_seconds, _FAREWELL_SECONDS),
+        )
+        try:
+            yield
+        finally:
+            self._retry_seconds = usual
 
     def send_all(self, chain: BatchChain, delivery: Delivery, after: Bookmark | None) -> Mark:
         """`after` is the bookmark that the delivery's own follows."""

@@ -5,55 +5,27 @@ schedule, with all rows that have come or with none, and their times say nothing
 """
 
 import bisect
-import importlib
+import contextlib
+import logging
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 
 from liop import limits
 from liop.owner.feeding.cutting import Step
 from liop.owner.feeding.delivering import Courier, Delivered, Following
+from liop.owner.feeding.schedule import Schedule
 from liop.owner.links import UnlinkedRowError
+from liop.owner.reading import encoding  # noqa: F401  (or the first turn with rows would be late)
 from liop.owner.reading.options import InMemoryFile
 from liop.owner.row_noise import spare_rows
 from liop.owner.tables import TablesData
-from liop_protocol.errors import InputError
+from liop_protocol.errors import InputError, LiopError
 from liop_protocol.stored.batch import Bookmark
 
-# By default the pauses grow with the feed's age: it starts briskly, and then stores little.
-_FIRST_SECONDS, _LONGEST_SECONDS, _PAUSES_IN_AGE = 1.0, 30.0, 30
-_MOST_READING_SECONDS = 2.0
-_LAST_SECONDS = 0.5  # from the end of a pipe to its last delivery
-_NOTICE_SECONDS = 0.2  # a source that is idle lets us look at the clock more often than this
+log = logging.getLogger(__name__)
 
-
-class Schedule:
-    """Its times follow from when it was made, and from nothing else."""
-
-    def __init__(self, every_seconds: float | None) -> None:
-        self._every_seconds = every_seconds
-        self._start = self._send_at = time.monotonic()
-        self._advance()
-
-    @property
-    def is_near(self) -> bool:
-        return time.monotonic() >= self._read_at - _NOTICE_SECONDS
-
-    def wait_to_read(self) -> None:
-        time.sleep(max(0, self._read_at - time.monotonic()))
-
-    def wait_to_send(self) -> None:
-        """Reading takes longer if there are rows, so it ends unseen. A missed turn is skipped."""
-        while self._send_at < time.monotonic():
-            self._advance()
-        time.sleep(max(0, self._send_at - time.monotonic()))
-        self._advance()
-
-    def _advance(self) -> None:
-        grown = (self._send_at - self._start) / _PAUSES_IN_AGE
-        pause = self._every_seconds or min(max(grown, _FIRST_SECONDS), _LONGEST_SECONDS)
-        self._send_at += pause
-        self._read_at = self._send_at - min(pause / 2, _MOST_READING_SECONDS)
+_LAST_SECONDS = 0.5  # from the end of a stream to its last delivery
 
 
 class Stream:
@@ -63,18 +35,19 @@ class Stream:
         self,
         courier: Courier,
         table: str,
-        bookmarks: dict[bytes, Bookmark],
-        anew: bool,
         every_seconds: float | None,
+        bookmarks: dict[bytes, Bookmark] | None = None,
+        *,
+        anew: bool = False,
+        from_start: bool = False,
     ) -> None:
         self._courier, self._table = courier, table
-        self._bookmarks, self._anew = bookmarks, anew
+        self._bookmarks, self._anew, self._from_start = bookmarks or {}, anew, from_start
         self._held: list[Step] = []
         self._held_bytes = 0
         self._unlinked_since: float | None = None
-        # Their imports are paid for now, and not in the first turn that has rows.
-        importlib.import_module("liop.owner.reading.encoding")
-        spare_rows()
+        self._keys = courier.served_keys([table])
+        spare_rows()  # which loads OpenDP
         self._schedule = Schedule(every_seconds)
 
     @property
@@ -82,74 +55,115 @@ class Stream:
         tools = self._courier.sender.chain.manifest.tools.values()
         return any(tool.mode == "private" for tool in tools)
 
-    def run(self, steps: Iterable[Step | None]) -> Iterator[Delivered]:
-        """`steps` has a None whenever it has caught up. Yields after each delivery of lines."""
+    def run(
+        self, steps: Iterable[Step | None], unread: Callable[[], Iterable[Step]] = tuple
+    ) -> Iterator[Delivered]:
+        """Yields after each delivery of lines.
+
+        `steps` has a None whenever it has caught up. `unread` gives what still waits in a pipe.
+        """
         try:
             for step in steps:
-                if step:
-                    self._held.append(step)
-                    self._held_bytes += len(step[0].content) if step[0] else 0
-                is_due = step is None and self._schedule.is_near
-                if step and not (self._held_bytes and self._is_private):
-                    yield from self._send(None)
-                elif self._is_private and (is_due or self._held_bytes >= limits.FEED_HELD_BYTES):
-                    self._schedule.wait_to_read()
-                    yield from self._send(self._schedule, self._courier.retry_seconds)
-        except (InputError, OSError, KeyboardInterrupt):
-            if self._held:  # a pipe cannot be read again
-                yield from self._send(None)
+                yield from self._take(step)
+        except (InputError, OSError, KeyboardInterrupt) as error:
+            with contextlib.suppress(LiopError), self._courier.sender.hurried():
+                with contextlib.suppress(InputError):
+                    if self._is_private and isinstance(error, KeyboardInterrupt):
+                        self._held += unread()
+                yield from self._finish()
             raise
-        if self._is_private or self._held:
-            yield from self._send(Schedule(_LAST_SECONDS))
+        else:
+            yield from self._finish()
+        finally:
+            # A followed file can be read again.
+            lost = (piece for piece, bookmark in self._held if piece and not bookmark)
+            if count := sum(one.content.count(b"\n", len(one.head)) for one in lost):
+                log.warning(f"lines that were read from the input, and not stored: {count:,}")
 
-    def _send(self, schedule: Schedule | None, patience_seconds: float = 0) -> Iterator[Delivered]:
-        """All that is held; or what comes before a wrong row, which then ends the feed.
+    def _take(self, step: Step | None) -> Iterator[Delivered]:
+        if step:
+            self._held.append(step)
+            self._held_bytes += len(step[0].content) if step[0] else 0
+            # The bookmark that passes over a file's rows must be stored before any other comes.
+            if not self._is_private or not (self._held_bytes or self._from_start):
+                self._keys = self._courier.served_keys([self._table])
+                yield from self._send(self._held, None)
+            elif (fault := self._fault([step])) and not isinstance(fault, UnlinkedRowError):
+                raise fault
+        is_due = step is None and self._schedule.is_near
+        if self._is_private and (is_due or self._held_bytes >= limits.FEED_HELD_BYTES):
+            yield from self._turn()
 
-        A row whose `belongs_to` may still be on its way, in another feed, has `patience_seconds`.
-        """
-        steps, since, self._unlinked_since = self._held, self._unlinked_since, None
+    def _turn(self) -> Iterator[Delivered]:
+        """A row whose `belongs_to` may still be on its way, in another feed, is waited for."""
+        self._schedule.wait_to_read()
+        self._keys = self._courier.served_keys([self._table])
+        held, since, self._unlinked_since = self._held, self._unlinked_since, None
         try:
-            yield from self._send_first(len(steps), schedule)
-        except InputError:
-            if self._held is not steps:  # they were read, and the node has refused them
-                raise
-            self._held = []
+            yield from self._send(held, self._schedule)
+        except UnlinkedRowError:
             good = bisect.bisect(
-                range(len(steps)), False, key=lambda last: bool(self._fault(steps[: last + 1]))
+                range(len(held)), False, key=lambda last: bool(self._fault(held[: last + 1]))
             )
-            if not (fault := self._fault(steps[good : good + 1])):
-                raise
             self._unlinked_since = since = since if since and not good else time.monotonic()
-            is_patient = time.monotonic() < since + patience_seconds
-            may_wait = is_patient and isinstance(fault, UnlinkedRowError)
-            self._held = steps if may_wait else steps[:good]
-            if self._held:
-                yield from self._send_first(good, schedule)
-            if not may_wait:
-                raise fault from None
+            if time.monotonic() >= since + self._courier.retry_seconds:
+                raise
+            yield from self._send(held[:good], self._schedule)
 
-    def _send_first(self, count: int, schedule: Schedule | None) -> Iterator[Delivered]:
-        steps, rest = self._held[:count], self._held[count:]
+    def _finish(self) -> Iterator[Delivered]:
+        """One more delivery, with rows or without. Raises for the first lines it leaves out."""
+        if not self._is_private:
+            return
+        last, sound, faults = Schedule(_LAST_SECONDS), self._held, []
+        self._keys = self._courier.served_keys([self._table])
+        if self._fault(sound):
+            sound = []
+            for step in self._held:
+                if fault := self._fault([step]):
+                    faults.append(fault)
+                elif not (faults and step[1]):  # a bookmark must not pass a wrong row
+                    sound.append(step)
+        yield from self._send(sound, last)
+        if faults:
+            raise faults[0]
+
+    def _send(self, steps: Sequence[Step], schedule: Schedule | None) -> Iterator[Delivered]:
+        is_sent = False
 
         def wait() -> None:
+            nonlocal is_sent
             if schedule:
                 schedule.wait_to_send()
-            self._held = rest
-            self._held_bytes = sum(len(lines.content) for lines, _ in rest if lines)
+            is_sent = True
 
         lots, bookmark = self._merged(steps), steps[-1][1] if steps else None
         after = self._bookmarks.get(bookmark.source) if bookmark else None
-        place = Following(bookmark, after, self._anew)
-        tables = [self._table] if schedule else []
-        delivered = self._courier.deliver(lots, tables, place=place, wait=wait)
+        place, sender = Following(bookmark, after, self._anew), self._courier.sender
+        counted = sender.stored_rows + sender.rows_in_doubt
+        try:
+            delivered = self._courier.deliver(
+                lots, [self._table], place=place, keys=self._keys, wait=wait
+            )
+        except BaseException:
+            # What may have arrived is never sent again.
+            if is_sent and (bookmark or sender.stored_rows + sender.rows_in_doubt > counted):
+                self._release(steps)
+            raise
+        self._release(steps)
         if bookmark:
             self._bookmarks[bookmark.source], self._anew = bookmark, False
         if lots:
             yield delivered
 
+    def _release(self, steps: Sequence[Step]) -> None:
+        gone = set(map(id, steps))
+        self._held = [step for step in self._held if id(step) not in gone]
+        self._held_bytes = sum(len(lines.content) for lines, _ in self._held if lines)
+
     def _fault(self, steps: Sequence[Step]) -> InputError | None:
+        """It asks the node nothing, which the operator would see."""
         try:
-            self._courier.read(self._merged(steps))
+            self._courier.read(self._merged(steps), keys=self._keys)
         except InputError as error:
             return error
         return None

@@ -53,7 +53,7 @@ class ShardTables(LiveTables):
         return sum(self.joined.fed.values())
 
     def check(self, rows: Rows, earlier: Sequence[Rows]) -> None:
-        parts = [part for part in (*earlier, rows) if part.count]
+        parts = [part for part in (*earlier, rows) if part.values]
         if rows.count:
             self.table_of(rows).check_layout(rows)
         if sum(part.count for part in parts) > limits.MAX_ROWS:
@@ -61,8 +61,9 @@ class ShardTables(LiveTables):
         # Only the last batch says whether the delivery replaces.
         counts, _ = self._place([] if rows.more else parts, replaces=rows.replaces)
         for name, held in counts.items():
+            room = self._policy.tables[name].max_rows or 0
             spare = 0 if rows.replaces else self.spare_rows[name]
-            if max(held) + spare > (room := self._policy.tables[name].max_rows or 0):
+            if max(held) > room or sum(held) + spare > room * len(held):
                 raise InputError(
                     f"one shard of {name} would have more than its {room:,} rows, spare ones "
                     "included, so none were added; seal a bundle with a larger `max_rows` "
