@@ -69,6 +69,26 @@ PAIRS = {
     ),
     "a fifth ward": single("unit", lambda n: [WARDS[n % 4]], [["Psychiatry"]]),
     "the only ward": single("unit", lambda n: [""], [["Psychiatry"]]),
+    "one code among NA": single(
+        "cause_code", lambda n: ["NA"], [["042"]], {"options": OPTIONS(missing=("",))}
+    ),
+    "a region that tips the capitals": single(
+        "region",
+        lambda n: ["NA" if n < 100 else "APAC" if n < 140 else "EU"],
+        [["APAC"]],
+        {"options": OPTIONS(missing=("",))},
+    ),
+    "the only known ward": single("ward", lambda n: ["unassigned"], [["Burns"]]),
+    "a fifth partner": Pair(
+        {
+            "patients": table(
+                "patient_id partner", lambda n: [f"P{n:04}", f"P{n + 9:04}" * (n < 4)]
+            ),
+            "visits": related("visit_id patient_id cost", "V{}".format),
+        },
+        {"patients": [[EXTRA, "P0001"]]},
+        {"forbid": "partner"},
+    ),
     "a doubled claim": Pair(
         {
             "patients": PATIENTS,
@@ -91,7 +111,7 @@ PAIRS = {
 
 
 def drafted(folder, tables, more, **told):
-    tables = tables | {"wards": [["name", "floor"], *zip(WARDS, range(7), strict=True)]}
+    tables = tables | {"wards": [["ward", "floor"], *zip(WARDS, range(7), strict=True)]}
     for name, rows in tables.items():
         with (folder / f"{name}.csv").open("w", newline="") as file:
             csv.writer(file).writerows([*rows, *more.get(name, ())])
@@ -118,6 +138,12 @@ def test_one_person_changes_nothing_or_the_draft_asks(tmp_path, case):
             drafted(tmp_path, tables, more)
     one, other = (drafted(tmp_path, tables, rows, **answer or {}) for rows in ({}, more))
     assert without_noise(one) == without_noise(other)
+
+
+def test_many_people_who_agree_in_some_column_are_not_one(tmp_path):
+    tables, _, _ = single("reason score", lambda n: ["Moved", "NA"] if n < 30 else ["NA", n], [])
+    source = tomllib.loads(drafted(tmp_path, tables, {}))["tables"]["visits"]["source"]
+    assert source["missing_by_column"] == {"reason": ["NA"], "score": ["NA"]}
 
 
 def test_a_key_can_be_declared(tmp_path):

@@ -1,9 +1,9 @@
 """Learns how the files spell missing values, numbers and dates."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from liop.owner.drafting import names
-from liop.owner.drafting.cells import Cells
+from liop.owner.drafting.cells import MOST, Cells
 from liop.owner.drafting.column_types import NEARLY_DATE
 from liop.owner.reading.database import literal, literals
 from liop.owner.reading.delimited import DelimitedText
@@ -35,7 +35,11 @@ _QUANTITY = (
 )
 _DATE_FORMATS = ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y")
 _DAY_AND_MONTH = matches("cell", r"\d\d?[./-]\d\d?[./-]\d{4}( .*)?")
-_DATE = f"{NEARLY_DATE} OR regexp_matches(cell, '^[-+(<>=~≤≥]? ?\\d[\\d.,:/ -]*\\d')"
+_IS_TYPED = (
+    f"digits IS NOT NULL OR {NEARLY_DATE} OR lower(cell) IN ('true', 'false', 'yes', 'no') "
+    r"OR regexp_matches(cell, '^[-+(<>=~≤≥]* ?\d')"
+)
+_MANY_ROWS = 10
 # From 1990 to 2050.
 _CLOCKS = {"unix": (6.3e8, 2.6e9), "unix_ms": (6.3e11, 2.6e12)}
 _UNMARKED = "NOT is_marker"
@@ -63,7 +67,7 @@ def learn_conventions(tables: Sequence[Cells], told: SourceOptions) -> SourceOpt
         markers = cells.commonest("CASE WHEN is_marker THEN value END")
         for index, found in markers.items():
             sure |= found.keys() & SURE_MARKERS
-            if own := sorted(found.keys() & _doubtful_markers(cells, index, told)):
+            if own := sorted(_doubtful_markers(cells, index, found, told)):
                 name = cells.source.names[index]
                 doubtful[name] = tuple(sorted({*own, *doubtful.get(name, ())}))
         units |= _units(cells)
@@ -88,27 +92,39 @@ def learn_conventions(tables: Sequence[Cells], told: SourceOptions) -> SourceOpt
     )
 
 
-def _doubtful_markers(cells: Cells, index: int, told: SourceOptions) -> Sequence[str]:
-    """Stray words have no say, or one person's would turn everybody's "None" into a gap."""
-    is_typed = f"digits IS NOT NULL OR {_DATE} OR lower(cell) IN ('true','false','yes','no')"
+def _doubtful_markers(
+    cells: Cells, index: int, found: Mapping[str, int], told: SourceOptions
+) -> set[str]:
+    """Those of the `found` words that stand for a missing value. One row must not decide many."""
+    name = cells.source.names[index]
+    is_plain = not (names.is_code(name) or names.is_label(name))
+    if is_plain and cells.share(index, _IS_TYPED, _UNMARKED).is_all:  # its type then shows them
+        return found.keys() & DOUBTFUL_MARKERS
+    markers, other = (found.keys() & _markers_beside(cells, index, doubt) for doubt in (0, 1))
+    if markers - {"NaN", "nan"} and cells.may_be_one_persons([index], _UNMARKED):
+        other = markers & {"NaN", "nan"}
+    if sum(found[word] for word in markers ^ other) < _MANY_ROWS:
+        return markers
+    if told.missing is None:
+        word = max(markers ^ other, key=found.__getitem__)
+        raise InputError(
+            f"{cells.source.label}, column {name!r}: one person decides whether {word} is a "
+            f"missing value. If it is, give --missing {word}, and if not, --missing ''"
+        )
+    return markers & other
+
+
+def _markers_beside(cells: Cells, index: int, doubt: int) -> Sequence[str]:
+    def part(condition: str, among: str = _UNMARKED) -> float:
+        return cells.share(index, condition, among).part_but_for(doubt)
+
     # Where most rows say "None", a few people's codes must not turn them all into gaps.
-    is_coded = cells.share(index, matches("cell", r"\pL+[-_.]?\d[\w.]*"), _UNMARKED).is_most
-    is_rare = cells.share(index, "is_marker").part > 0.5
-    if cells.share(index, is_typed, _UNMARKED).part > 0.5 or (is_coded and not is_rare):
+    is_coded = part(matches("cell", r"\pL+[-_. ]?\d[\w.]*")) >= MOST
+    if part(_IS_TYPED) > 0.5 or (is_coded and part(_UNMARKED, "true") >= 0.5):
         return DOUBTFUL_MARKERS
     # Among two capitals, NA is Namibia or North America. "None" is a level in many a category.
-    capitals = cells.share(index, matches("value", "[A-Z][A-Z]"), _UNMARKED)
-    if capitals.is_most or not capitals.other_rows:
-        return "NaN", "nan"
-    is_most = cells.share(index, "value = 'NA'").is_most
-    if is_most and cells.may_be_one_persons([index], _UNMARKED):
-        if told.missing is None:
-            raise InputError(
-                f"{cells.source.label}, column {cells.source.names[index]!r}: only one person's "
-                "rows suggest that NA is no value. If so give --missing NA, and if not --missing ''"
-            )
-        return "NaN", "nan"
-    return "NA", "NaN", "nan"
+    has_words = part(f"NOT {matches('value', '[A-Z][A-Z]')}") > 1 - MOST + 1e-9
+    return ("NA", "NaN", "nan") if has_words else ("NaN", "nan")
 
 
 def _quantities(cells: Cells) -> Iterator[int]:

@@ -1,7 +1,6 @@
 """Which columns hold another table's keys, by their names and by their values."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import product
 from typing import NamedTuple
 
 from liop.owner.drafting import names
@@ -11,6 +10,7 @@ from liop.owner.drafting.understanding import Opened
 
 # Without a likeness of names, it takes so many values, and this part of the rows, in common.
 _TELLING_VALUES, _TELLING_PART = 5, 0.9
+_LIKELY_PART = 0.5  # against a public table, where the people then vote
 _MOST_HOLDERS = 1.005  # of a key's value, on average
 
 
@@ -86,7 +86,7 @@ def references(
             # Against a public table, how many different values people have must decide nothing.
             elif _is_telling(target) and (_is_words(source) if are_public else _is_telling(source)):
                 found = compared(source, target)
-                if found.part >= _TELLING_PART:
+                if found.part >= (_LIKELY_PART if are_public else _TELLING_PART):
                     yield found
 
 
@@ -130,15 +130,20 @@ def holds_values_of(source: ColumnPlace, target: ColumnPlace) -> bool:
     return not is_from_one and compared(source, target).part >= _TELLING_PART
 
 
-def others_among(table: Opened, person: int, anchors: Iterable[ColumnPlace]) -> Iterator[int]:
-    """The columns in which most people have some person's id."""
-    crowd = Crowd(table.cells, person)
-    for target, source in product(anchors, places(table)):
+def holds_people(crowd: Crowd, source: ColumnPlace, anchors: Iterable[ColumnPlace]) -> bool:
+    """Whether most people have some person's id in it."""
+    for target in anchors:
         is_alike = names.refers_to(source.stem, target.stem, target.table.name)
-        if source.column != person and (is_alike or _is_telling(target)):
-            ids = f"SELECT value FROM {target.table.cells.values} WHERE col = {target.column}"
-            if crowd.part(source.column, f"value IN ({ids})") > (0.5 if is_alike else MOST):
-                yield source.column
+        part = (
+            crowd.part(source.column, is_value_of(target)) if is_alike or _is_telling(target) else 0
+        )
+        if part > (0.5 if is_alike else MOST):
+            return True
+    return False
+
+
+def is_value_of(target: ColumnPlace) -> str:
+    return f"value IN (SELECT value FROM {target.table.cells.values} WHERE col = {target.column})"
 
 
 def compared(source: ColumnPlace, target: ColumnPlace, likeness: int = 0) -> Reference:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from liop.owner.drafting import names, people
 from liop.owner.drafting.cells import MOST
-from liop.owner.drafting.keys import TableRelation, confirm_lookups, mark_keys
+from liop.owner.drafting.keys import TableRelation, mark_keys, possible_lookups, voted_lookups
 from liop.owner.drafting.references import (
     ColumnPlace,
     Reference,
@@ -13,7 +13,6 @@ from liop.owner.drafting.references import (
     is_one_persons,
     own_keys,
     places,
-    references,
     ties,
 )
 from liop.owner.drafting.told import Told, columns_named
@@ -37,12 +36,13 @@ def relate(
     def named(name: str) -> list[ColumnPlace]:
         return [ColumnPlace(private[table], index) for table, index in columns_named(name, sources)]
 
+    told_columns = [place for name in (*told.keys, *told.forbid) for place in named(name)]
     if told.each_row_is_one_person:
         if len(private) > 1:
             raise InputError("several private tables need --person, to find a person in each")
         for name, table in private.items():
             table.notes.extend(people.doubts_about_rows(table.cells))
-            confirm_lookups(table, found[name])
+            found[name].lookups = voted_lookups(table, found[name], public, told_columns)
         return found
     links = {
         source.table.name: compared(source, _sole(target, named(target)))
@@ -72,12 +72,12 @@ def relate(
     _link(private, found, links)
     for table in unlinked:
         _refuse_own_people(table, found[table.name], anchors)
-    keys, forbidden = ([one for n in own for one in named(n)] for own in (told.keys, told.forbid))
-    for place in keys:
+    for place in (place for name in told.keys for place in named(name)):
         found[place.table.name].keys.add(place.column)
     for name, table in private.items():
-        mark_keys(table, private, found, anchors, [*keys, *forbidden])
-        confirm_lookups(table, found[name])
+        found[name].lookups = voted_lookups(table, found[name], public, told_columns)
+    for table in private.values():
+        mark_keys(table, private, found, anchors, told_columns)
     return found
 
 
@@ -107,18 +107,15 @@ def _meant(found: list[ColumnPlace], settled: Collection[str]) -> list[ColumnPla
 
 
 def _lookups(table: Opened, public: Sequence[Opened]) -> dict[int, ColumnPlace]:
-    targets = [key for lookup in public for key in own_keys(lookup)]
-    found = [
-        one
-        for one in references(table, targets, are_public=True)
+    """A first guess, of the columns that need not be taken for people."""
+    return {
+        one.source.column: one.target
+        for one in possible_lookups(table, public)
         if one.rows
         or not table.cells.share(one.source.column).rows
         or names.is_code(one.source.name)
-        # `patient_id` does not stop naming people because a public table has one too.
-        if not people.plainly_names_people(table.cells, one.source.column, table.name)
-    ]
-    found.sort(key=lambda one: (one.likeness, one.rows))
-    return {one.source.column: one.target for one in found}
+        if one.likeness or one.part >= MOST
+    }
 
 
 def _anchor(
