@@ -16,6 +16,7 @@ import liop
 from liop.connection.sessions import Session
 from liop.owner import row_noise
 from liop.owner.feeding import schedule as scheduling
+from liop.owner.feeding.delivering import Courier
 from liop.owner.feeding.schedule import Schedule
 from tests.support.live import (
     COLUMNS,
@@ -78,9 +79,10 @@ def batches(node):
 
 
 @contextlib.contextmanager
-def piping(node, table=None, **options):
+def piping(node, table=None, first=b"", **options):
     """Yields the pipe's open end, and the future of all deliveries."""
     read, write = os.pipe()
+    os.write(write, first)
     with (
         liop.Feed(node.owner_profile, every_seconds=0.3, **options) as feed,
         os.fdopen(read, "rb") as source,
@@ -168,7 +170,7 @@ class Arriving(io.RawIOBase):
     ("last", "error"),
     [
         ([KeyboardInterrupt()], KeyboardInterrupt),
-        ([b"c,wrong,x\n", b"d,4,x\n", b""], liop.InputError),
+        ([b"c,wrong,x\n", b""], liop.InputError),
         ([b"c,3", b""], liop.InputError),
     ],
 )
@@ -187,7 +189,7 @@ def test_a_feed_that_is_stopped_delivers_once_more_with_rows_or_without(node, st
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "bufsize": 0}
     with subprocess.Popen([*command, "--every-seconds", "2"], **pipes) as feed:
         wait_for_more_batches(node, 1)
-        time.sleep(1.2)  # into the part of a turn in which the pipe is not read
+        time.sleep(0.85)  # into the part of a turn in which the pipe is not read
         feed.stdin.write(HEAD + b"".join(b"p%d,1,x\n" % n for n in range(rows)))
         before = len(batches(node))
         feed.send_signal(stop)
@@ -196,12 +198,29 @@ def test_a_feed_that_is_stopped_delivers_once_more_with_rows_or_without(node, st
     assert ask(node)[0] == 2 + rows
 
 
-def test_a_wrong_row_stops_a_pipe_before_more_is_read(node, caplog):
-    source = Arriving(HEAD + b"a,1,x\n", b"c,wrong,x\n", b"d,4,x\n")
+def test_a_wrong_row_costs_a_pipe_only_the_lines_that_came_with_it(node, caplog):
+    source = Arriving(HEAD + b"a,1,x\n", b"b,2,x\nc,wrong,x\n", b"d,4,x\n", b"")
     with liop.Feed(node.owner_profile) as feed, pytest.raises(liop.InputError, match="load"):
         list(feed.pipe(source))
-    assert source.pieces == [b"d,4,x\n"]
-    assert "not stored: 1" in caplog.text
+    assert feed.stored_rows == 2
+    assert "not stored: 2" in caplog.text
+
+
+def test_an_interrupt_loses_nothing_that_was_being_gathered(node, monkeypatch):
+    ready = iter([True, True, False])
+    monkeypatch.setattr("liop.owner.feeding.piping._is_ready", lambda *_, **__: next(ready))
+    with liop.Feed(node.owner_profile) as feed, pytest.raises(KeyboardInterrupt):
+        list(feed.pipe(Arriving(HEAD + b"a,1,x\n", KeyboardInterrupt())))
+    assert feed.stored_rows == 1
+
+
+def test_an_append_waits_as_long_with_no_rows_as_with_one(node, monkeypatch):
+    waits = []
+    monkeypatch.setattr(scheduling, "wait_out", lambda _, seconds: waits.append(seconds))
+    with liop.Feed(node.owner_profile) as feed:
+        feed.append([])
+        feed.append(readings(1))
+    assert waits == [scheduling.reading_seconds(3)] * 2
 
 
 @pytest.mark.parametrize("rows", [b"", b"a,1,x\n"])
@@ -220,25 +239,29 @@ def test_the_first_batch_of_a_followed_file_is_padded(node, tmp_path, rows, from
     assert batches(node)[0].stat().st_size > 5000
 
 
-def test_a_linked_row_waits_for_the_row_that_it_belongs_to(running):
+def test_a_linked_row_waits_two_turns_for_the_row_that_it_belongs_to(running, monkeypatch):
     tables = {"visits": [{"who": "a", "visit": 1}], "labs": [{"visit": 1, "level": 1}]}
     start_afresh(running, LINKED, tables)
-    with piping(running, "labs") as (end, deliveries), liop.Feed(running.owner_profile) as feed:
-        end.write(b"visit,level\n2,5\n")
-        wait_for_more_batches(running, 3)
-        assert ask(running, "labs")[0] == 1
-        feed.append({"visits": [{"who": "b", "visit": 2}]})
+    turns, original = [], Courier.deliver
+
+    def deliver(courier, lots, tables=(), **options):
+        if tables == ["labs"]:
+            turns.append(len(lots))
+            if len(turns) == 2:
+                other.append({"visits": [{"who": "b", "visit": 2}]})
+        return original(courier, lots, tables, **options)
+
+    monkeypatch.setattr(Courier, "deliver", deliver)
+    with (
+        liop.Feed(running.owner_profile) as other,
+        piping(running, "labs", first=b"visit,level\n2,5\n") as (_, deliveries),
+    ):
+        wait_for_more_batches(running, 4)
+    assert turns[:3] == [0, 0, 1]
     assert [one.rows for one in deliveries.result()] == [1]
-    with piping(running, "labs", retry_seconds=2) as (end, deliveries):
-        end.write(b"visit,level\n3,5\n")
-        wait_for_more_batches(running, 1)
-        end.write(b"2,6\n")
-        with pytest.raises(liop.InputError, match="reaches no person"):
-            deliveries.result(60)
-    assert ask(running, "labs")[0] == 3, "the row behind the one that never found its link"
 
 
-def test_a_row_that_waits_makes_no_further_call(running, monkeypatch):
+def test_a_linked_stream_makes_the_same_calls_with_rows_or_without(running, monkeypatch):
     tables = {"visits": [{"who": "a", "visit": 1}], "labs": [{"visit": 1, "level": 1}]}
     start_afresh(running, LINKED, tables)
     calls, original = [], Session.ask
@@ -248,12 +271,12 @@ def test_a_row_that_waits_makes_no_further_call(running, monkeypatch):
         return original(session, request, *rest, **options)
 
     monkeypatch.setattr(Session, "ask", recording)
-    with piping(running, "labs") as (end, _):
-        wait_for_more_batches(running, 1)
-        end.write(b"visit,level\n2,5\n")
-        wait_for_more_batches(running, 4)
+    with piping(running, "labs", first=b"visit,level\n1,5\n"):
+        wait_for_more_batches(running, 5)
         turns = " ".join(calls).split("AppendBatch")[1:-1]
     assert set(turns) == {" AskFeed "}
+    with liop.Feed(running.owner_profile) as feed, pytest.raises(liop.InputError, match="no rows"):
+        feed.append([])
 
 
 def test_the_schedule_follows_from_its_start_alone(monkeypatch):
@@ -264,7 +287,7 @@ def test_the_schedule_follows_from_its_start_alone(monkeypatch):
 
     def turns(reading_seconds):
         clock.now, times = 0.0, []
-        schedule = Schedule(None)
+        schedule = Schedule(3, None)
         while clock.now < 1000:
             schedule.wait_to_read()
             clock.now += reading_seconds

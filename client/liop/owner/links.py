@@ -18,10 +18,6 @@ Tables = Mapping[str, Table[memoryview]]
 _SHARED_AT_MOST = 0.01
 
 
-class UnlinkedRowError(InputError):
-    """A row's `belongs_to` reaches no person, or several."""
-
-
 @dataclass(frozen=True)
 class People:
     arrays: dict[str, memoryview]
@@ -104,7 +100,7 @@ def follow(
     for wrong, what in ((end == first, "no"), (end - first > 1, "more than one")):
         if (rows := np.flatnonzero(wrong)).size:
             row, about = (rows[0], "") if numbers is None else (numbers[rows[0]], "at least ")
-            raise UnlinkedRowError(
+            raise InputError(
                 f"table {table!r}, data row {row + 1:,}: its {link.key!r} reaches {what} "
                 f"person in {link.table!r} ({about}{rows.size:,} of its rows are like that)"
             )

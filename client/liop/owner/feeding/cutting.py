@@ -48,11 +48,17 @@ class Cutter:
         self._wanted = wanted
         self._delimiter: str | None = None
         self._rows = _LINES
+        self._has_grown = False
         self._waiting_since: float | None = None
 
-    def take(self, data: bytes) -> Lines | None:
+    def add(self, data: bytes) -> None:
         self.rest += data
-        if self.head is None and data:
+        self._has_grown |= bool(data)
+
+    def take(self, data: bytes = b"") -> Lines | None:
+        self.add(data)
+        has_grown, self._has_grown = self._has_grown, False
+        if self.head is None and has_grown:
             self._find_head()
         start, rows = self.offset, b""
         if self.head is not None:
@@ -62,7 +68,7 @@ class Cutter:
                 f"{self._name}: the row at byte {self.offset:,} is over "
                 f"{limits.MAX_SOURCE_LINE_BYTES:,} bytes long; is a quote left open?"
             )
-        if data and (rows or self._waiting_since is None):
+        if has_grown and (rows or self._waiting_since is None):
             self._waiting_since = time.monotonic()
         if self.head is None or not rows.strip():
             return None

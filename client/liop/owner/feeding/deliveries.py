@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, Self
+from typing import BinaryIO, Self
 
-from liop import extras, limits
+from liop import limits
 from liop.connection.forks import CopiedApart
 from liop.connection.loop import wait
 from liop.connection.profile import Profile, as_profile
@@ -19,16 +19,13 @@ from liop.owner.feeding.cutting import Cutter
 from liop.owner.feeding.delivering import Courier, Delivered, require_appendable
 from liop.owner.feeding.following import followed
 from liop.owner.feeding.sending import Sender
+from liop.owner.feeding.streaming import Stream
 from liop.owner.policy_file import load_policy
 from liop.owner.reading import SourceOptions, stored_options
 from liop.owner.tables import TablesData, table_for
 from liop_protocol.errors import InputError
-from liop_protocol.stored.batch import Bookmark
 from liop_protocol.stored.policy import Policy
 from liop_protocol.unmeasured.trusted.secret_key import SecretKey
-
-if TYPE_CHECKING:
-    from liop.owner.feeding.streaming import Stream
 
 _CALL_SECONDS = 120.0
 
@@ -87,11 +84,11 @@ class Feed(CopiedApart):
 
     def append(self, data: TablesData) -> Delivered:
         """Takes files, rows, a data frame, or a mapping from tables to those, as `seal` does."""
-        return self._courier.deliver([data])
+        return self._courier.deliver_now(data)
 
     def replace(self, data: TablesData) -> Delivered:
         """In each table that `data` has rows for, they take the place of all others."""
-        return self._courier.deliver([data], replaces=True)
+        return self._courier.deliver_now(data, replaces=True)
 
     def follow(
         self,
@@ -115,14 +112,18 @@ class Feed(CopiedApart):
         cutter = functools.partial(self._cutter, str(path), name)
         columns = chain.manifest.tables[name].columns
         steps = followed(Path(path), name, cutter, list(known.values()), from_start, anew, columns)
-        yield from self._stream(name, known, anew=anew, from_start=bool(from_start)).run(steps)
+        yield from Stream(
+            self._courier, name, self._every_seconds, known, anew=anew, from_start=bool(from_start)
+        ).run(steps)
 
     def pipe(self, stream: BinaryIO, *, table: str | None = None) -> Iterator[Delivered]:
         """Append the lines of CSV or JSON Lines as they arrive, until the stream ends."""
         name = self.table_named(table)
         cutter = self._cutter(piping.NAME, name)
         unread = functools.partial(piping.waiting, stream, cutter)
-        yield from self._stream(name).run(piping.piped(stream, cutter), unread)
+        yield from Stream(self._courier, name, self._every_seconds).run(
+            piping.piped(stream, cutter), unread
+        )
 
     def close(self) -> None:
         wait(self._sender.stop_beating())
@@ -148,11 +149,3 @@ class Feed(CopiedApart):
         options = stored_options(policy, table)
         require_appendable(policy, [table])
         return Cutter(label, options, () if options.select else policy.tables[table].columns)
-
-    def _stream(
-        self, table: str, bookmarks: dict[bytes, Bookmark] | None = None, **flags: bool
-    ) -> "Stream":
-        extras.require("owner", "duckdb")
-        from liop.owner.feeding.streaming import Stream  # DuckDB and NumPy are slow to import
-
-        return Stream(self._courier, table, self._every_seconds, bookmarks, **flags)

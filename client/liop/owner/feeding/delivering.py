@@ -1,15 +1,20 @@
 """Reads rows as the sealed ones were read, and has them sent as one delivery."""
 
 import contextlib
+import functools
+import importlib
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from liop import extras
 from liop.connection.sessions import Connection
+from liop.owner.feeding import schedule
 from liop.owner.feeding.batching import Delivery
 from liop.owner.feeding.chain import BatchChain
 from liop.owner.feeding.sending import NewBundleError, Sender
 from liop.owner.reading import SourceOptions, stored_options
+from liop.owner.row_noise import spare_rows
 from liop.owner.tables import (
     Read,
     SealedArray,
@@ -58,6 +63,30 @@ class Courier:
     given_policy: Policy | None
     retry_seconds: float
 
+    @property
+    def is_private(self) -> bool:
+        return any(tool.mode == "private" for tool in self.sender.chain.manifest.tools.values())
+
+    def warm_up(self) -> None:
+        """Loads what reading needs, or the first delivery that has rows would be late."""
+        extras.require("owner", "duckdb")
+        for module in ("reading.encoding", "folding.bookmarks", "feeding.row_by_row"):
+            importlib.import_module(f"liop.owner.{module}")
+        if self.is_private:
+            spare_rows()
+
+    def reading_seconds(self, tables: Iterable[str]) -> float:
+        specs = self.sender.chain.manifest.tables
+        return sum(schedule.reading_seconds(len(specs[name].columns)) for name in tables)
+
+    def deliver_now(self, data: TablesData, *, replaces: bool = False) -> Delivered:
+        if not self.is_private:
+            return self.deliver([data], replaces=replaces)
+        self.warm_up()
+        seconds = self.reading_seconds(self.sender.chain.manifest.dataset.private_tables)
+        wait = functools.partial(schedule.wait_out, time.monotonic(), seconds)
+        return self.deliver([data], replaces=replaces, wait=wait)
+
     def reading_policy(self) -> Policy:
         chain, policy = self.sender.chain, self.given_policy
         if chain.notes is None and policy is None and self.options is None:
@@ -96,6 +125,8 @@ class Courier:
         for lot in lots:
             read = read_tables(lot, policy, self.owner, sealed=keys, replaces=replaces)
             (require_people_apart if replaces else require_appendable)(policy, read.sources)
+            if not read.sources:
+                raise InputError("name the table that has no rows, as in {'visits': []}")
             whole.warnings += read.warnings
             meant += read.sources
             for name, rows in read.tables.items():

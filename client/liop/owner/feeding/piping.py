@@ -25,12 +25,12 @@ def piped(stream: BinaryIO, cutter: Cutter) -> Iterator[Step | None]:
         while not _is_ready(stream, _IDLE_SECONDS, unknown=True):
             cutter.report_waiting()
             yield None
-        if not (data := _arrived(stream)):
+        if not (size := _gather(stream, cutter)):
             break
-        if rows := cutter.take(data):
+        if rows := cutter.take():
             yield rows, None
         cutter.report_waiting()
-        if len(data) < limits.FEED_CHUNK_BYTES:
+        if size < limits.FEED_CHUNK_BYTES:
             yield None
     # A stream that can seek is a file, which no writer's death has cut short.
     if rows := cutter.finish(is_whole=stream.seekable()):
@@ -39,7 +39,9 @@ def piped(stream: BinaryIO, cutter: Cutter) -> Iterator[Step | None]:
 
 def waiting(stream: BinaryIO, cutter: Cutter) -> Iterator[Step]:
     """The whole rows that have been written, and not yet read."""
-    if _is_ready(stream, 0, unknown=False) and (rows := cutter.take(_arrived(stream))):
+    if _is_ready(stream, 0, unknown=False):
+        _gather(stream, cutter)
+    if rows := cutter.take():
         yield rows, None
 
 
@@ -55,16 +57,19 @@ def whole(stream: BinaryIO) -> InMemoryFile:
     return InMemoryFile(NAME, data)
 
 
-def _arrived(stream: BinaryIO) -> bytes:
-    """Waits for something, and takes what follows at once: a pipe holds only a few pages."""
+def _gather(stream: BinaryIO, cutter: Cutter) -> int:
+    """Takes what has come, and what follows at once: a pipe holds only a few pages.
+
+    Each piece goes straight to the cutter, so that Ctrl-C loses none.
+    """
     read = stream.read1 if isinstance(stream, io.BufferedIOBase) else stream.read
-    data = piece = read(limits.FEED_CHUNK_BYTES)
-    deadline = time.monotonic() + _GATHER_SECONDS
-    while piece and len(data) < limits.FEED_CHUNK_BYTES and time.monotonic() < deadline:
-        if not _is_ready(stream, _LULL_SECONDS, unknown=False):
-            break
-        data += (piece := read(limits.FEED_CHUNK_BYTES - len(data)))
-    return data
+    size, deadline = 0, time.monotonic() + _GATHER_SECONDS
+    while True:
+        cutter.add(piece := read(limits.FEED_CHUNK_BYTES - size))
+        size += len(piece)
+        is_over = not piece or size >= limits.FEED_CHUNK_BYTES or time.monotonic() > deadline
+        if is_over or not _is_ready(stream, _LULL_SECONDS, unknown=False):
+            return size
 
 
 def _is_ready(stream: BinaryIO, seconds: float, *, unknown: bool) -> bool:

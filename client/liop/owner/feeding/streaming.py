@@ -4,28 +4,31 @@ The operator and analysts both see each delivery. So under a private tool delive
 schedule, with all rows that have come or with none, and their times say nothing of anybody.
 """
 
-import bisect
 import contextlib
+import functools
 import logging
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 
 from liop import limits
 from liop.owner.feeding.cutting import Step
 from liop.owner.feeding.delivering import Courier, Delivered, Following
-from liop.owner.feeding.schedule import Schedule
-from liop.owner.links import UnlinkedRowError
-from liop.owner.reading import encoding  # noqa: F401  (or the first turn with rows would be late)
+from liop.owner.feeding.schedule import Schedule, wait_out
 from liop.owner.reading.options import InMemoryFile
-from liop.owner.row_noise import spare_rows
-from liop.owner.tables import TablesData
+from liop.owner.tables import SealedArray, TablesData
 from liop_protocol.errors import InputError, LiopError
 from liop_protocol.stored.batch import Bookmark
 
 log = logging.getLogger(__name__)
 
-_LAST_SECONDS = 0.5  # from the end of a stream to its last delivery
+# So that the row which it belongs to can come first, by another stream.
+_TURNS_THAT_A_LINKED_ROW_WAITS = 2
+
+
+class _EndedError(Exception):
+    """The source has no more."""
 
 
 class Stream:
@@ -45,31 +48,27 @@ class Stream:
         self._bookmarks, self._anew, self._from_start = bookmarks or {}, anew, from_start
         self._held: list[Step] = []
         self._held_bytes = 0
-        self._unlinked_since: float | None = None
-        self._keys = courier.served_keys([table])
-        spare_rows()  # which loads OpenDP
-        self._schedule = Schedule(every_seconds)
-
-    @property
-    def _is_private(self) -> bool:
-        tools = self._courier.sender.chain.manifest.tools.values()
-        return any(tool.mode == "private" for tool in tools)
+        spec = courier.sender.chain.manifest.tables[table]
+        # How many of the held steps came for each of the coming turns.
+        self._waiting = deque([0] * (_TURNS_THAT_A_LINKED_ROW_WAITS if spec.belongs_to else 0))
+        courier.warm_up()
+        self._schedule = Schedule(len(spec.columns), every_seconds)
 
     def run(
-        self, steps: Iterable[Step | None], unread: Callable[[], Iterable[Step]] = tuple
+        self, steps: Iterator[Step | None], unread: Callable[[], Iterable[Step]] = tuple
     ) -> Iterator[Delivered]:
         """Yields after each delivery of lines.
 
         `steps` has a None whenever it has caught up. `unread` gives what still waits in a pipe.
         """
         try:
-            for step in steps:
-                yield from self._take(step)
-        except (InputError, OSError, KeyboardInterrupt) as error:
+            with contextlib.suppress(_EndedError):
+                while True:
+                    yield from self._go_on(steps)
+        except (InputError, OSError, KeyboardInterrupt):
             with contextlib.suppress(LiopError), self._courier.sender.hurried():
                 with contextlib.suppress(InputError):
-                    if self._is_private and isinstance(error, KeyboardInterrupt):
-                        self._held += unread()
+                    self._held += unread() if self._courier.is_private else ()
                 yield from self._finish()
             raise
         else:
@@ -80,74 +79,85 @@ class Stream:
             if count := sum(one.content.count(b"\n", len(one.head)) for one in lost):
                 log.warning(f"lines that were read from the input, and not stored: {count:,}")
 
-    def _take(self, step: Step | None) -> Iterator[Delivered]:
+    def _go_on(self, steps: Iterator[Step | None]) -> Iterator[Delivered]:
+        is_due = self._take(steps) and self._schedule.is_time_to_read
+        is_private = self._courier.is_private
+        # The bookmark that passes over a file's rows must be stored before any other comes.
+        if self._held and not (is_private and (self._held_bytes or self._from_start)):
+            yield from self._send(self._held[:], lambda: None)
+        elif is_private and (is_due or self._is_full):
+            yield from self._turn(steps)
+
+    @property
+    def _is_full(self) -> bool:
+        return self._held_bytes >= limits.FEED_HELD_BYTES
+
+    def _take(self, steps: Iterator[Step | None]) -> bool:
+        """Whether the source has caught up."""
+        try:
+            step = next(steps)
+        except StopIteration:
+            raise _EndedError from None
         if step:
             self._held.append(step)
             self._held_bytes += len(step[0].content) if step[0] else 0
-            # The bookmark that passes over a file's rows must be stored before any other comes.
-            if not self._is_private or not (self._held_bytes or self._from_start):
-                self._keys = self._courier.served_keys([self._table])
-                yield from self._send(self._held, None)
-            elif (fault := self._fault([step])) and not isinstance(fault, UnlinkedRowError):
-                raise fault
-        is_due = step is None and self._schedule.is_near
-        if self._is_private and (is_due or self._held_bytes >= limits.FEED_HELD_BYTES):
-            yield from self._turn()
+        return step is None
 
-    def _turn(self) -> Iterator[Delivered]:
-        """A row whose `belongs_to` may still be on its way, in another feed, is waited for."""
+    def _turn(self, steps: Iterator[Step | None]) -> Iterator[Delivered]:
+        def wait() -> None:
+            while not (self._schedule.is_time_to_send or self._is_full):
+                self._take(steps)
+            self._schedule.wait_to_send()
+
         self._schedule.wait_to_read()
-        self._keys = self._courier.served_keys([self._table])
-        held, since, self._unlinked_since = self._held, self._unlinked_since, None
-        try:
-            yield from self._send(held, self._schedule)
-        except UnlinkedRowError:
-            good = bisect.bisect(
-                range(len(held)), False, key=lambda last: bool(self._fault(held[: last + 1]))
-            )
-            self._unlinked_since = since = since if since and not good else time.monotonic()
-            if time.monotonic() >= since + self._courier.retry_seconds:
-                raise
-            yield from self._send(held[:good], self._schedule)
+        self._waiting.append(len(self._held) - sum(self._waiting))
+        yield from self._send(self._held[: self._waiting.popleft()], wait)
 
     def _finish(self) -> Iterator[Delivered]:
         """One more delivery, with rows or without. Raises for the first lines it leaves out."""
-        if not self._is_private:
+        if not self._courier.is_private:
             return
-        last, sound, faults = Schedule(_LAST_SECONDS), self._held, []
-        self._keys = self._courier.served_keys([self._table])
-        if self._fault(sound):
-            sound = []
-            for step in self._held:
-                if fault := self._fault([step]):
-                    faults.append(fault)
-                elif not (faults and step[1]):  # a bookmark must not pass a wrong row
-                    sound.append(step)
-        yield from self._send(sound, last)
+        keys, start = self._courier.served_keys([self._table]), time.monotonic()
+        faults: list[InputError] = []
+        sound = list(self._sound(self._held, keys, faults))
+        seconds = 2 * self._courier.reading_seconds([self._table])
+        yield from self._send(sound, functools.partial(wait_out, start, seconds), keys)
         if faults:
             raise faults[0]
 
-    def _send(self, steps: Sequence[Step], schedule: Schedule | None) -> Iterator[Delivered]:
-        is_sent = False
+    def _sound(
+        self, steps: Sequence[Step], keys: SealedArray, faults: list[InputError]
+    ) -> Iterator[Step]:
+        """Those with no wrong row. A bookmark must not pass one, so a file's end at the first."""
+        if faults and steps[0][1]:
+            return
+        try:
+            self._courier.read(self._merged(steps), keys=keys)
+        except InputError as error:
+            if len(steps) == 1:
+                faults.append(error)
+                return
+            yield from self._sound(steps[: len(steps) // 2], keys, faults)
+            yield from self._sound(steps[len(steps) // 2 :], keys, faults)
+        else:
+            yield from steps
 
-        def wait() -> None:
-            nonlocal is_sent
-            if schedule:
-                schedule.wait_to_send()
-            is_sent = True
-
+    def _send(
+        self, steps: Sequence[Step], wait: Callable[[], None], keys: SealedArray | None = None
+    ) -> Iterator[Delivered]:
         lots, bookmark = self._merged(steps), steps[-1][1] if steps else None
         after = self._bookmarks.get(bookmark.source) if bookmark else None
         place, sender = Following(bookmark, after, self._anew), self._courier.sender
         counted = sender.stored_rows + sender.rows_in_doubt
         try:
+            keys = keys or self._courier.served_keys([self._table])
             delivered = self._courier.deliver(
-                lots, [self._table], place=place, keys=self._keys, wait=wait
+                lots, [self._table], place=place, keys=keys, wait=wait
             )
         except BaseException:
-            # What may have arrived is never sent again.
-            if is_sent and (bookmark or sender.stored_rows + sender.rows_in_doubt > counted):
-                self._release(steps)
+            # What may have arrived is never sent again, and nor is what follows its bookmark.
+            if sender.stored_rows + sender.rows_in_doubt > counted:
+                self._release(self._held if bookmark else steps)
             raise
         self._release(steps)
         if bookmark:
@@ -159,14 +169,6 @@ class Stream:
         gone = set(map(id, steps))
         self._held = [step for step in self._held if id(step) not in gone]
         self._held_bytes = sum(len(lines.content) for lines, _ in self._held if lines)
-
-    def _fault(self, steps: Sequence[Step]) -> InputError | None:
-        """It asks the node nothing, which the operator would see."""
-        try:
-            self._courier.read(self._merged(steps), keys=self._keys)
-        except InputError as error:
-            return error
-        return None
 
     def _merged(self, steps: Iterable[Step]) -> list[TablesData]:
         """One file for each run of lines under the same header, since each is slow to open."""
