@@ -18,6 +18,10 @@ def add_logic_argument(parser: ArgumentParser, what: str) -> None:
     parser.add_argument("logic", metavar="LOGIC", help=explained).required = False
 
 
+def looks_like_sql(word: str) -> bool:
+    return word.lower().endswith(".sql") or bool(_SQL_START.match(word))
+
+
 def read_logic(given: str | None) -> str | bytes | Path:
     """Text is SQL, or empty if there is no logic."""
     if not given:

@@ -2,12 +2,15 @@
 
 import argparse
 import atexit
+import contextlib
 import gc
 import importlib
 import os
 import sys
 from collections.abc import Sequence
 
+from liop_cli.logic_argument import looks_like_sql
+from liop_cli.second_process import SecondProcess
 from liop_protocol.errors import InputError, LiopError, RefusedError, VerificationError
 
 FAILED, BAD_INPUT, REFUSED, NOT_VERIFIED, INTERRUPTED = 1, 2, 3, 4, 130
@@ -52,11 +55,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     # An analyst waits for this command again and again, so it loads no other.
     is_run = list(words[:1]) == ["run"]
-    if is_run and argv is None:  # the process is ours
+    is_own_process = is_run and argv is None
+    if is_own_process:
         _tune_for_a_short_life()
-    arguments = build_parser(["run"] if is_run else _COMMAND_MODULES).parse_args(words)
     try:
-        arguments.handler(arguments)
+        with _second_process(words) if is_own_process else contextlib.nullcontext() as second:
+            arguments = build_parser(["run"] if is_run else _COMMAND_MODULES).parse_args(words)
+            arguments.second_process = second
+            arguments.handler(arguments)
     except RefusedError as error:
         return _report(f"refused ({error.rule}): {error}", REFUSED)
     except VerificationError as error:
@@ -82,6 +88,15 @@ def _tune_for_a_short_life() -> None:
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     atexit.register(gc.freeze)  # or Python takes every class apart on its way out
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread for each core
+
+
+def _second_process(
+    words: Sequence[str],
+) -> contextlib.AbstractContextManager[SecondProcess | None]:
+    """It is started on a guess, since reading the arguments takes imports too."""
+    if sys.platform == "linux" and any(map(looks_like_sql, words)):
+        return contextlib.closing(SecondProcess())
+    return contextlib.nullcontext()
 
 
 def _report(message: str, code: int) -> int:

@@ -9,18 +9,13 @@ from typing import TYPE_CHECKING
 
 from liop.analyst.blocking import Client, attest
 from liop.analyst.client import AsyncClient
-from liop.analyst.node_check import Checked, check
 from liop.analyst.public_table import PublicTable
 from liop.analyst.receipts import Receipt, VerifiedReceipt, check_ledger_order, verify_receipt
 from liop.analyst.result import Result
-from liop.analyst.unattested import unsafe_run_unattested
 from liop.analyst.watching import Notice
 from liop.connection.profile import OAuthClient, Profile, Tls
 from liop.connection.tokens import TokenManager
-from liop.dbapi import connect
 from liop.disk.key_file import create_key, load_key
-from liop.proofs.file import Proof
-from liop.proofs.verifier import VerifiedProof, verify_proof
 from liop_protocol.errors import (
     BudgetError,
     BusyError,
@@ -33,24 +28,34 @@ from liop_protocol.errors import (
 )
 from liop_protocol.unmeasured.trusted.secret_key import SecretKey
 
-# The owner's half is imported on first use, since an analyst's every run would wait for it.
-_IN_OWNER = {
-    "Owner": "administration",
-    "draft_policy": "drafting",
-    "Delivered": "feeding.deliveries",
-    "Feed": "feeding.deliveries",
-    "list_images": "listing",
-    "approve": "policy_file",
-    "grant": "policy_file",
-    "load_policy": "policy_file",
-    "revoke": "policy_file",
-    "publish": "publishing",
-    "SourceOptions": "reading",
-    "fold": "sealing",
-    "seal": "sealing",
+# What a query does not need is imported on first use, since every run would wait for it.
+_LOADED_LATER = {
+    "Checked": "analyst.node_check",
+    "check": "analyst.node_check",
+    "unsafe_run_unattested": "analyst.unattested",
+    "connect": "dbapi",
+    "Proof": "proofs.file",
+    "VerifiedProof": "proofs.verifier",
+    "verify_proof": "proofs.verifier",
+    "Owner": "owner.administration",
+    "draft_policy": "owner.drafting",
+    "Delivered": "owner.feeding.deliveries",
+    "Feed": "owner.feeding.deliveries",
+    "list_images": "owner.listing",
+    "approve": "owner.policy_file",
+    "grant": "owner.policy_file",
+    "load_policy": "owner.policy_file",
+    "revoke": "owner.policy_file",
+    "publish": "owner.publishing",
+    "SourceOptions": "owner.reading",
+    "fold": "owner.sealing",
+    "seal": "owner.sealing",
 }
 
 if TYPE_CHECKING:
+    from liop.analyst.node_check import Checked, check
+    from liop.analyst.unattested import unsafe_run_unattested
+    from liop.dbapi import connect
     from liop.owner.administration import Owner
     from liop.owner.drafting import draft_policy
     from liop.owner.feeding.deliveries import Delivered, Feed
@@ -59,15 +64,17 @@ if TYPE_CHECKING:
     from liop.owner.publishing import publish
     from liop.owner.reading import SourceOptions
     from liop.owner.sealing import fold, seal
+    from liop.proofs.file import Proof
+    from liop.proofs.verifier import VerifiedProof, verify_proof
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in _IN_OWNER:
+        if name not in _LOADED_LATER:
             raise AttributeError(f"module 'liop' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"liop.owner.{_IN_OWNER[name]}"), name)
+        return getattr(importlib.import_module(f"liop.{_LOADED_LATER[name]}"), name)
 
     def __dir__() -> list[str]:
-        return [*globals(), *_IN_OWNER]
+        return [*globals(), *_LOADED_LATER]
 
 
 __all__ = [

@@ -17,6 +17,7 @@ from liop_cli.printing import (
     print_value,
     warn,
 )
+from liop_cli.second_process import SecondProcess
 from liop_cli.table_argument import add_table_argument, read_tables
 from liop_protocol import limits
 from liop_protocol.errors import InputError
@@ -108,6 +109,8 @@ def _run(arguments: Namespace) -> None:
 
         picture_format(arguments.plot)
     is_inline = isinstance(logic, str) and bool(logic)
+    if arguments.second_process:
+        logic = _for_second_process(logic, arguments.second_process)
     with open_client(arguments) as client:
         tool = client.manifest().tools.get(arguments.tool) if arguments.plot or is_inline else None
         if tool and tool.mode != "private":
@@ -145,6 +148,16 @@ def _run(arguments: Namespace) -> None:
         result.receipt.save(arguments.receipt)
     if arguments.plot:
         result.plot(arguments.plot)
+
+
+def _for_second_process(logic: str | bytes | Path, second: SecondProcess) -> bytes:
+    from liop.analyst.preparing import SqlElsewhere
+    from liop.disk.files import read_bytes
+
+    if isinstance(logic, Path):
+        logic = read_bytes(logic, limits.MAX_WASM_BYTES)
+    text = logic.encode(errors="replace") if isinstance(logic, str) else logic
+    return SqlElsewhere(text, second.call)
 
 
 def _run_unattested(arguments: Namespace) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 import msgspec
 
 from liop.analyst.costs import Tariff, check_epsilon
+from liop.analyst.preparing import CompiledElsewhere, SqlElsewhere, compile_at
 from liop.analyst.public_table import PublicTable, fetch_table
 from liop.analyst.reading import Reading
 from liop.analyst.receipts import Receipt, check_claims
@@ -91,9 +92,12 @@ class AsyncClient(CopiedApart):
 
         async def work(session: Session) -> Result:
             public = session.manifest.tools.get(tool)
-            plan = None
+            plan: CompiledQuery | CompiledElsewhere | None = None
             if public and public.mode == "private":
-                plan = await _compile(given, session)
+                if isinstance(given, SqlElsewhere):
+                    plan = await given.compile_at(session)
+                else:
+                    plan = await _compile(given, session)
             query = Query(
                 tool=tool,
                 logic=plan.logic if plan else _bytes(given),
@@ -297,7 +301,11 @@ class AsyncClient(CopiedApart):
 
 
 def _verified(
-    session: Session, query: Query, answer: Answer, sequence: int, plan: "CompiledQuery | None"
+    session: Session,
+    query: Query,
+    answer: Answer,
+    sequence: int,
+    plan: "CompiledQuery | CompiledElsewhere | None",
 ) -> Result:
     tool = session.manifest.tools.get(query.tool)
     saved = Receipt(
@@ -359,8 +367,6 @@ def _bytes(logic: "bytes | CompiledQuery") -> bytes:
 async def _compile(
     logic: "bytes | CompiledQuery", session: Session, **options: Any
 ) -> "CompiledQuery":
-    from liop.analyst.compiling import compile_at  # sqlglot is slow to import
-
     if not isinstance(logic, bytes):
         return logic
     return await compile_at(session, logic, **options)

@@ -77,9 +77,11 @@ def check_logic(
             raise VerificationError("the receipt's cube does not cover this logic") from None
         require_same(program=(plan, asked.logic))
         return LogicCheck.RAN
-    if carried.version == PLAN_VERSION and not needed_public_columns(logic, manifest, (), programs):
+    if carried.version == PLAN_VERSION and not needed_public_columns(
+        logic, manifest.dataset, (), programs
+    ):
         query = compile_logic(
-            logic, manifest, {}, for_watchdog=claims.event is not None, programs=programs
+            logic, manifest.dataset, {}, for_watchdog=claims.event is not None, programs=programs
         )
         require_same(program=(plan, query.logic))
         return LogicCheck.RAN

@@ -45,10 +45,10 @@ def check_reading(
         return ReadingCheck.NO_SQL, None
     try:
         programs = decode_programs(decode_plan(plan).programs)
-        if needed_public_columns(logic, manifest, programs=programs):
+        if needed_public_columns(logic, manifest.dataset, programs=programs):
             return ReadingCheck.PUBLIC_TABLES, None
         queries = (
-            compile_logic(logic, manifest, {}, programs=programs, as_vector=as_vector)
+            compile_logic(logic, manifest.dataset, {}, programs=programs, as_vector=as_vector)
             for as_vector in (False, True)
         )
         query = next((one for one in queries if one.logic == plan), None)

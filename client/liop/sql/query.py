@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec import Struct
 
 from liop.sql.answer.estimates import ReleasedAggregate
 from liop.sql.answer.frames import Cells, Frame, Noised, as_plain
@@ -27,8 +28,7 @@ from liop_protocol.stored.dictionary import OTHER
 from liop_protocol.stored.plan import LIMIT_UNITS, NoisedMeasure, NoisedTotals, Plan
 
 
-@dataclass(frozen=True)
-class AnswerRows:
+class AnswerRows(Struct, frozen=True):
     values: list[dict[str, Any]]
     # For each row: the 95% margin of each noised column. None where it is NULL, or unbounded.
     margins: list[dict[str, Any]]

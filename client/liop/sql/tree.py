@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
+from msgspec import Struct
+
 from liop.sql.refusal import spend
 
 # Where a relation's rows are made: from public tables, from one person's, or from noised totals.
@@ -27,8 +29,7 @@ class Column:
         return self.role in ("person", "owned") and not self.is_optional
 
 
-@dataclass(frozen=True, eq=False)
-class Expr:
+class Expr(Struct, frozen=True, eq=False, dict=True, weakref=True):
     """Made by `make` alone, so that equal expressions are one object."""
 
     op: str
@@ -175,8 +176,7 @@ class Call:
         )
 
 
-@dataclass(eq=False, kw_only=True)
-class Relation:
+class Relation(Struct, eq=False, kw_only=True, dict=True):
     columns: list[Column]
     stage: Stage
     # Its rows are those of the person whom an enclosing query is looking at.
@@ -208,20 +208,17 @@ class Relation:
             yield from part.walk()
 
 
-@dataclass(eq=False, kw_only=True)
-class Scan(Relation):
+class Scan(Relation, kw_only=True):
     table: str
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(Struct, frozen=True):
     relation: Relation
     # For a left join. An inner join's conditions are the block's own.
     on: tuple[Expr, ...] | None = None
 
 
-@dataclass(eq=False, kw_only=True)
-class Block(Relation):
+class Block(Relation, kw_only=True):
     """FROM and WHERE. With no source it has one row."""
 
     sources: list[Source]
@@ -236,8 +233,7 @@ class Block(Relation):
         return [*self.where, *(part for source in self.sources for part in source.on or ())]
 
 
-@dataclass(eq=False, kw_only=True)
-class Union(Relation):
+class Union(Relation, kw_only=True):
     """UNION ALL."""
 
     branches: list[tuple[Relation, Mapping[Column, Column]]]
@@ -247,8 +243,7 @@ class Union(Relation):
         return [branch for branch, _ in self.branches]
 
 
-@dataclass(eq=False, kw_only=True)
-class Unary(Relation):
+class Unary(Relation, kw_only=True):
     input: Relation
 
     @property
@@ -256,8 +251,7 @@ class Unary(Relation):
         return [self.input]
 
 
-@dataclass(eq=False, kw_only=True)
-class Project(Unary):
+class Project(Unary, kw_only=True):
     outputs: dict[Column, Expr]
 
     @property
@@ -265,8 +259,7 @@ class Project(Unary):
         return list(self.outputs.values())
 
 
-@dataclass(eq=False, kw_only=True)
-class Aggregate(Unary):
+class Aggregate(Unary, kw_only=True):
     keys: dict[Column, Expr]
     calls: dict[Column, Call]
     # For ROLLUP and the like: the keys of each grouping.
@@ -281,8 +274,7 @@ class Aggregate(Unary):
         return (self.stage, self.input.stage) == ("totals", "person")
 
 
-@dataclass(eq=False, kw_only=True)
-class Window(Unary):
+class Window(Unary, kw_only=True):
     """Adds a column for each call. All of them have the same partition and order."""
 
     calls: dict[Column, Call]
@@ -292,8 +284,7 @@ class Window(Unary):
         return [expr for call in self.calls.values() for expr in call.exprs]
 
 
-@dataclass(eq=False, kw_only=True)
-class Sort(Unary):
+class Sort(Unary, kw_only=True):
     order: list[Order]
     rows: slice
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+from msgspec import Struct
 
 from liop.sql.answer.frames import Cells, Frame, Mask, Noised, stacked_frames
 from liop.sql.answer.sample import Floats, Sample
@@ -25,8 +26,7 @@ class Place(Protocol):
     typical: float
 
 
-@dataclass(frozen=True)
-class Sum:
+class Sum(Struct, frozen=True):
     """Released totals, each added or taken away."""
 
     terms: tuple[tuple[Place, int], ...]
@@ -39,8 +39,7 @@ class Sum:
         return Sum((*self.terms, *((cell, -sign) for cell, sign in other.terms)))
 
 
-@dataclass(frozen=True)
-class Totals:
+class Totals(Struct, frozen=True):
     """For some rows of an answer, each of which adds up some of the plan's groups."""
 
     sample: Sample
@@ -66,8 +65,7 @@ class Totals:
         return count[:, :1] > np.maximum(0.5, deviation * self.sample.deviations_for(chance))
 
 
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(Struct, frozen=True):
     read: Callable[[Totals], Noised]
     # If the result is one released total: that one, and what its values are multiples of.
     total: tuple[Place, float] | None = None

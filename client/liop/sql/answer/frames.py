@@ -1,10 +1,11 @@
 """Rows on the analyst's machine, whose columns are plain values or noised numbers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from liop.sql.answer.sample import Floats
@@ -17,8 +18,7 @@ Mask = NDArray[np.bool_]
 _STEPS_PER_CELL = 0.2
 
 
-@dataclass(frozen=True)
-class Noised:
+class Noised(Struct, frozen=True):
     """Rows by draws. NULL is NaN, and a date or a time is its code."""
 
     draws: Floats
@@ -29,8 +29,7 @@ class Noised:
 Cells = list[Any] | Noised | tuple[Noised, ...]
 
 
-@dataclass(frozen=True)
-class Frame:
+class Frame(Struct, frozen=True):
     size: int
     columns: dict[Column, Cells]
     # Rows by draws: which rows a condition on noised numbers keeps, and which groups have people.

@@ -1,10 +1,10 @@
 """Runs the part of a query that needs no person's rows."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from liop.sql.answer import aggregates
 from liop.sql.answer.expressions import is_true, operate

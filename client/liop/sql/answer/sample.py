@@ -8,10 +8,10 @@ the truth.
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from liop.sql.answer.troubles import Troubles
@@ -28,8 +28,7 @@ _EXPECTED_CHANCE, _OTHER_CHANCE = 8e-3, 1e-4
 _HIDDEN_DEVIATIONS = 0.7
 
 
-@dataclass(frozen=True)
-class Unit:
+class Unit(Struct, frozen=True):
     """What 1 stands for in a measure, and the most that a person is expected to add to it."""
 
     size: float

@@ -1,7 +1,8 @@
 """What to say of the people with whom a program had trouble. Their counts are noised too."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from liop_protocol.stored.programs import Program, Trouble
 
@@ -18,8 +19,7 @@ _NOTES = {
 }
 
 
-@dataclass(frozen=True)
-class Troubles:
+class Troubles(Struct, frozen=True):
     # Each is a noised count of people, by program and then by kind.
     counts: Sequence[float]
     deviation: float

@@ -2,8 +2,8 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 
+from msgspec import Struct
 from sqlglot import exp
 
 from liop.sql.parse.syntax import quoted, text
@@ -13,21 +13,19 @@ from liop.sql.tree import Column
 Named = list[tuple[str, Column]]
 
 
-@dataclass(frozen=True)
-class CommonTable:
+class CommonTable(Struct, frozen=True):
     """It is bound anew at each use, since each use ranges over rows of its own."""
 
     node: exp.CTE
     visible: Mapping[str, "CommonTable"]
 
 
-@dataclass
-class Scope:
+class Scope(Struct):
     outer: "Scope | None" = None
-    common_tables: Mapping[str, CommonTable] = field(default_factory=dict)
-    tables: dict[str, Named] = field(default_factory=dict)
+    common_tables: Mapping[str, CommonTable] = {}
+    tables: dict[str, Named] = {}
     # What a bare name or a star can mean. A column of USING is here once.
-    columns: Named = field(default_factory=list)
+    columns: Named = []
 
     def add(self, alias: str, columns: Named) -> None:
         if alias and alias.lower() in self.tables:

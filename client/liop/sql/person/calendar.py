@@ -6,8 +6,9 @@ import math
 import operator
 from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from liop.sql.person import circuit
 from liop.sql.person.circuit import ZERO, Gate, all_of, as_int, bitwise, quotient

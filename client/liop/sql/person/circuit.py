@@ -10,8 +10,9 @@ import operator
 import struct
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
+
+from msgspec import Struct
 
 from liop.sql.refusal import spend
 
@@ -19,23 +20,20 @@ Operand: TypeAlias = "Gate | int | float"
 Change: TypeAlias = Callable[["Gate"], "Gate"]
 
 
-@dataclass(frozen=True)
-class InputArray:
+class InputArray(Struct, frozen=True):
     table: str
     name: str  # empty for the table's length alone
     is_float: bool = False
 
 
-@dataclass(frozen=True, eq=False)
-class State:
+class State(Struct, frozen=True, eq=False):
     """A variable, a list or a loop's counter."""
 
     serial: int
     is_float: bool = False
 
 
-@dataclass(frozen=True)
-class Lookup:
+class Lookup(Struct, frozen=True):
     code: str
     data: bytes
 

@@ -3,7 +3,8 @@
 import contextlib
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from liop.sql.person.circuit import ONE, ZERO, Gate, InputArray, State, all_of, any_of, gate, select
 from liop.sql.person.sizes import ONCE, SizeFormula
@@ -14,14 +15,13 @@ class NeedsPeopleError(Exception):
     """The query cannot run on one row at a time."""
 
 
-@dataclass(eq=False)
-class Statement:
+class Statement(Struct, eq=False):
     """A step that takes `args` and changes `target`. A loop, or a plain group, has a body."""
 
     op: str
     target: State | int | None = None
     args: tuple[Gate, ...] = ()
-    body: list["Statement"] = field(default_factory=list)
+    body: list["Statement"] = []
     # For one person: a loop's turns, a sort's pairs, or how often a mark is passed.
     size: SizeFormula = ONCE
 

@@ -2,7 +2,8 @@
 
 import math
 import re
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from liop.sql.parse.syntax import quoted
 from liop.sql.person.circuit import ONE, ZERO, Gate, InputArray, as_int, bitwise, gate

@@ -3,7 +3,8 @@
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from liop.sql.person import circuit, mathematics
 from liop.sql.person.circuit import ONE, Gate, all_of, as_float, as_int, select, unary

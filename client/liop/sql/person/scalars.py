@@ -3,8 +3,9 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from liop.sql.parse.syntax import quoted
 from liop.sql.person import calendar, circuit, numbers, text

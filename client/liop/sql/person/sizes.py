@@ -3,15 +3,15 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from liop.sql.refusal import spend
 
 Caps = Mapping[str, int]
 
 
-@dataclass(frozen=True)
-class SizeFormula:
+class SizeFormula(Struct, frozen=True):
     """A sum of products. Each names the tables whose numbers of rows are multiplied."""
 
     terms: Mapping[tuple[str, ...], float]

@@ -7,8 +7,9 @@ be done, the person is counted as doubtful.
 import functools
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from liop.sql.parse.syntax import quoted
 from liop.sql.person import circuit

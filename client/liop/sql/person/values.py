@@ -4,9 +4,11 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from liop.sql.person import circuit
 from liop.sql.person.circuit import ONE, ZERO, Gate, all_of, number, select
@@ -40,8 +42,7 @@ class Odds(IntEnum):
 Listing = Sequence[tuple[Any, Odds]]
 
 
-@dataclass(frozen=True)
-class Bounds:
+class Bounds(Struct, frozen=True):
     """A value is expected in `low..high`, and may lie anywhere in `least..most`."""
 
     low: float = -math.inf
@@ -88,8 +89,7 @@ def combined(function: Callable[..., float], *all_: Bounds) -> Bounds:
     return Bounds(*usual, *firm, typical if math.isfinite(typical or 0) else None)
 
 
-@dataclass(frozen=True, eq=False)
-class Domain:
+class Domain(Struct, frozen=True, eq=False):
     """Where `present` holds, the value is the entry `index` of a list that is known here."""
 
     index: Gate
@@ -112,8 +112,7 @@ class Domain:
         return replace(self, listing=functools.cache(listing))
 
 
-@dataclass(frozen=True, eq=False)
-class Value:
+class Value(Struct, frozen=True, eq=False):
     """Where `known` is 0 it is NULL, and `code` is arbitrary.
 
     A date's code counts days, and that of a timestamp or an interval milliseconds. Text is its

@@ -4,8 +4,9 @@ import calendar
 import datetime as dt
 import re
 import zoneinfo
-from dataclasses import dataclass
 from decimal import Decimal
+
+from msgspec import Struct
 
 from liop.sql.refusal import UnsupportedError
 
@@ -25,8 +26,7 @@ _MOMENT = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Interval:
+class Interval(Struct, frozen=True):
     months: int
     milliseconds: int
 

@@ -7,9 +7,10 @@ import math
 import operator
 import re
 from collections.abc import Callable, Container, Hashable, Mapping
-from dataclasses import dataclass
 from decimal import ROUND_HALF_UP, Decimal
 from typing import Any
+
+from msgspec import Struct
 
 from liop.sql.plain import moments
 from liop.sql.plain.moments import DAY_MS, Interval
@@ -22,8 +23,7 @@ _STEPS_PER_CALL = 2
 _CASTS_TO_DATES = ("date", "timestamp")
 
 
-@dataclass(frozen=True)
-class Function:
+class Function(Struct, frozen=True):
     compute: Callable[..., Any]
     arity: Container[int] = (1,)
     # Whether any NULL among its arguments makes it NULL.

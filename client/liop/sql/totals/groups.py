@@ -3,8 +3,9 @@
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from liop.sql.person import text
 from liop.sql.person.circuit import ONE, ZERO, Gate, look_up, select
@@ -19,8 +20,7 @@ from liop_protocol.stored.dictionary import OTHER
 _MOST_SPARE_GROUPS = 1024
 
 
-@dataclass(frozen=True)
-class _Axis:
+class _Axis(Struct, frozen=True):
     """Keys that one value decides, such as a code and its name, vary together."""
 
     columns: list[Column]

@@ -1,9 +1,9 @@
 """The bins from which quantiles are read. They widen with the value, to suit skewed ones."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from liop.sql.answer.sample import Floats
 from liop.sql.person.circuit import Gate, as_float, count_up_to
@@ -14,8 +14,7 @@ _BEYOND = 16  # bins on each side of the bounds, in case those are wrong
 _FAR = 2.0**40
 
 
-@dataclass(frozen=True)
-class Histogram:
+class Histogram(Struct, frozen=True):
     # The least and the greatest value in each bin. The first and last bins have no end.
     lows: Floats
     highs: Floats

@@ -1,7 +1,8 @@
 """Packs a query's sums into the plan's measures, and shares its cost among them."""
 
 import math
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from liop.sql.answer.sample import Unit
 from liop.sql.person.circuit import Gate, as_float, select
@@ -19,8 +20,7 @@ _UNBOUNDED_USUAL = 2.0**20
 _VECTOR_BINS_USUAL = 8
 
 
-@dataclass
-class Cell:
+class Cell(Struct):
     """Where a sum is in the plan, once that is settled."""
 
     # What an ordinary row adds to it.
