@@ -24,7 +24,8 @@ from liop.owner.drafting.told import Told
 from liop.owner.reading.database import Database
 from liop.owner.reading.opening import first_row, open_source, open_tables
 from liop.owner.reading.options import Data, SourceOptions
-from liop.owner.reading.source import Source, folded
+from liop.owner.reading.selection import is_named
+from liop.owner.reading.source import Source
 from liop.owner.reading.spellings import LOSES_DIGITS, matches
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import ColumnType
@@ -214,8 +215,7 @@ def _select_types(cells: Cells, select: str, told: Told) -> dict[str, ColumnType
 
 
 def _may_use(select: str, source: Source, index: int) -> bool:
-    name = folded(source.names[index]).replace('"', '""')
-    return bool(re.search(_EVERY_COLUMN, select)) or name in folded(select)
+    return bool(re.search(_EVERY_COLUMN, select)) or is_named(select, source, index)
 
 
 def _ask(questions: Iterable[str]) -> None:

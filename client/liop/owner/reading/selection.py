@@ -143,7 +143,7 @@ def select_from(
     # After a join, a grouping or a sort, the order of one person's rows depends on other people's.
     if private and not keeps_order(select):
         if part_across_rows(select) and not options.unsafe_trust_select:
-            _refuse_chance(database, select, files, dictionary)
+            _refuse_chance(database, select, files, result, dictionary)
         database.run("CREATE OR REPLACE TABLE main.selected AS FROM main.selected ORDER BY ALL")
     for file in files:
         database.run(f"DROP TABLE {file.table}")
@@ -209,7 +209,7 @@ def _fitting(
 
 def _doubts(database: Database, select: str, file: _File, index: int) -> Iterator[_Doubt]:
     # The first column needs no name in `t(a)` and `IN (FROM t)`.
-    if index and not (_is_named(select, file, index) or re.search(_MAY_USE_UNNAMED, select)):
+    if index and not (is_named(select, file.source, index) or re.search(_MAY_USE_UNNAMED, select)):
         return
     own = file.kinds.get(index, "text")
     filled, fitting = _fitting(database, file, index, _NARROWER.get(own, ()))
@@ -227,8 +227,8 @@ def _doubts(database: Database, select: str, file: _File, index: int) -> Iterato
         yield _Doubt(file, index, kind, row)
 
 
-def _is_named(select: str, file: _File, index: int) -> bool:
-    return folded(file.source.names[index]).replace('"', '""') in folded(select)
+def is_named(select: str, source: Source, index: int) -> bool:
+    return folded(source.names[index]).replace('"', '""') in folded(select)
 
 
 def _may_be_few(database: Database, file: _File, index: int, kind: ColumnType) -> bool:
@@ -257,7 +257,7 @@ def _refuse_doubts(
     One `07` makes text of a column, and `score >= '50'` then takes other rows. One fraction makes
     another sum of `age // 10`. In `a < b`, it takes a cell in each column.
     """
-    named = [one for one in doubts if _is_named(select, one.file, one.column)]
+    named = [one for one in doubts if is_named(select, one.file.source, one.column)]
     trials = [*combinations(named, 1), *combinations(named, 2)]
     if rest := [one for one in doubts if one not in named]:
         trials += dict.fromkeys([tuple(rest), tuple(doubts)])
@@ -285,10 +285,14 @@ def _question(doubt: _Doubt) -> str:
 
 
 def _refuse_chance(
-    database: Database, select: str, files: list[_File], dictionary: Mapping[str, Column]
+    database: Database,
+    select: str,
+    files: list[_File],
+    result: Source,
+    dictionary: Mapping[str, Column],
 ) -> None:
     # Few digits, since a sum in another order differs in its last ones.
-    forwards = _digest_of_select(database, select, files, dictionary, digits=7)
+    forwards = _digest(database, result, dictionary, digits=7)
     for file in files:
         file.show(database, backwards=True)
     if _digest_of_select(database, select, files, dictionary, digits=7) != forwards:
