@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from liop.owner.reading import encoding, read_table
+from liop.owner.reading import blake2b, encoding, read_table
+from liop.owner.reading.pseudonyms import pseudonyms
 from liop_protocol.errors import InputError
 from tests.support.reading import KEY, policy_of, read
 
@@ -152,6 +153,30 @@ def test_distinct_repeated_and_missing_values_are_hashed_alike():
     assert read([{"id": text} for text in ids], policy_of(ID))[0] == {"id": expected}
 
 
+@pytest.mark.parametrize("odd", ["", "a\0b", "x" * 2**24], ids=["missing", "nul", "huge"])
+def test_many_values_are_hashed_as_hashlib_does_it(odd):
+    every_length = [f"{n}é".ljust(n % 400, "z")[: n % 400] for n in range(40_000)]
+    texts = [*every_length, odd, *(f"p{n // 3}" for n in range(40_000))]
+    digests = (hashlib.blake2b(text.encode(), key=KEY, digest_size=8).digest() for text in texts)
+    expected = [int.from_bytes(d, "little") * bool(t) for t, d in zip(texts, digests, strict=True)]
+    assert pseudonyms(texts, KEY).tolist() == expected
+
+
+def test_a_compiled_hash_that_differs_stops_the_reading(monkeypatch):
+    real = blake2b.keyed_digests
+    monkeypatch.setattr(blake2b, "keyed_digests", lambda *given: real(*given) + 1)
+    with pytest.raises(RuntimeError, match="disagrees"):
+        pseudonyms(list(map(str, range(60_000))), KEY)
+
+
+def test_missing_numbers_are_one_person_and_so_are_both_zeros():
+    policy = policy_of({"id": "decimal", "n": "integer"}, 'person = "id"\nmax_rows_per_person = 2')
+    rows = [{"id": one, "n": 1} for one in ("0", "-0.0", "0", None, None, None, "1", "1", "2")]
+    table, (note,) = read_table(rows, policy, pseudonym_key=KEY)
+    assert table.people == 4
+    assert note.startswith("2 people have more rows")
+
+
 def test_people_are_counted_and_a_private_tool_needs_every_one():
     policy = policy_of(ID, 'person = "id"\nmax_rows_per_person = 2\nmax_rows = 10', PRIVATE)
     rows = [{"id": person} for person in "aaaaabbc"]
@@ -180,6 +205,16 @@ def test_order_holds_across_threads_and_batches(save):
     columns, _ = read(path, policy_of({"n": "integer", "s": "text"}))
     assert columns["n"] == list(range(rows))
     assert [int(text[-1]) for text in columns["s"]] == [n % 7 for n in range(rows)]
+
+
+def test_order_holds_across_the_row_groups_of_a_parquet_file(tmp_path):
+    rows, path = 200_000, tmp_path / "data.parquet"
+    duckdb.sql(f"SELECT range AS n, range % 2 = 0 AS b FROM range({rows})").write_parquet(
+        str(path), row_group_size=4096
+    )
+    # A boolean is looked up in a list of words, which DuckDB must not take for a join.
+    columns, _ = read(path, policy_of({"n": "integer", "b": "boolean"}))
+    assert columns["n"] == list(range(rows))
 
 
 def test_python_values_keep_their_meaning():

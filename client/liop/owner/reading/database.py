@@ -3,9 +3,10 @@
 import glob
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,9 +17,12 @@ from liop_protocol import limits
 from liop_protocol.errors import InputError
 
 T = TypeVar("T")
+Piece = TypeVar("Piece")
 # In SQL, the path of the text that `Database.piping` supplies.
 PIPE = "getvariable('pipe')"
 _POLL_SECONDS = 0.1
+# A third of a piece's time is in Python, so more would gain little for their memory.
+_LANES = 2
 
 
 class Database:
@@ -84,8 +88,9 @@ def connect() -> Iterator[Database]:
         "python_enable_replacements": False,
         # Spilling would leave private rows on the disk.
         "temp_directory": "",
-        # It takes seconds to plan a query on hundreds of columns, and saves ours nothing.
-        "disabled_optimizers": "common_subexpressions",
+        # The first takes seconds to plan a query on hundreds of columns, and saves ours nothing.
+        # The second makes a join of a long IN list, after which rows come in any order.
+        "disabled_optimizers": "common_subexpressions,in_clause",
     }
     with duckdb.connect(config=settings) as connection, ThreadPoolExecutor(1) as thread:
         database = Database(connection, thread)
@@ -102,6 +107,24 @@ def connect() -> Iterator[Database]:
         except duckdb.Error as error:
             # DuckDB's own messages quote rows.
             raise InputError(f"the data could not be read ({type(error).__name__})") from None
+
+
+def side_by_side(
+    database: Database, work: Callable[[Database, Piece], T], pieces: Iterable[Piece]
+) -> Generator[T, None, None]:
+    """The results in order. Pieces take turns on `database` and on further ones."""
+    databases, running = [database], deque[Future[T]]()
+    with ExitStack() as further, ThreadPoolExecutor(_LANES) as threads:
+        for number, piece in enumerate(pieces):
+            if 0 < number < _LANES:
+                databases.append(further.enter_context(connect()))
+            if number < _LANES:  # DuckDB's further threads would only compete with ours
+                databases[number].run("SET threads = 1")
+            finished = [running.popleft().result()] if number >= _LANES else []
+            running.append(threads.submit(work, databases[number % _LANES], piece))
+            yield from finished
+        while running:
+            yield running.popleft().result()
 
 
 def identifier(name: str) -> str:

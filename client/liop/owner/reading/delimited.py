@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import chain
 
+import numpy as np
 from msgspec.structs import replace
 
 from liop import limits
@@ -68,12 +69,12 @@ class DelimitedText(Source):
         # From each of these rows on, how far a row's line is from its number.
         self._shifts: list[tuple[int, int]] = []
         types = ", ".join(f"c{index}: 'VARCHAR'" for index in range(len(layout.headings)))
-        query = (
-            f"SELECT {_TRIMMED} "
+        self._untrimmed = (
             f"FROM read_csv({PIPE}, columns = {{{types}}}, delim = {literal(layout.delimiter)}, "
             f"max_line_size = {limits.MAX_SOURCE_LINE_BYTES}, quote = '\"', escape = '\"', "
             "header = false, auto_detect = false, compression = 'none', hive_partitioning = false)"
         )
+        query = f"SELECT {_TRIMMED} {self._untrimmed}"
         super().__init__(label, layout.headings, query, options, blocks=self._checked_blocks)
         self.is_trimmed = True
         if layout.title_lines:
@@ -96,6 +97,29 @@ class DelimitedText(Source):
             raise InputError(f"{self.label} has {self._rows:,} rows, but DuckDB found {rows:,}")
         if len(self.names) == 1 and any(row < rows for row, _ in self._shifts[1:]):
             self.notes.append(f"{self.label}: empty lines are skipped, not read as missing values")
+
+    def pieces(self, rows: int, characters: int, max_rows: int | None) -> Iterator[Source]:
+        """Runs of whole rows, each of which ends soon after it has reached either size."""
+        blocks, size, first_row, is_full = list[str](), 0, 0, False
+        for block in filter(None, self._checked_blocks()):
+            self.require_room(self._rows, max_rows)
+            # DuckDB would take that character for the mark at the start of a file.
+            if is_full and not block.startswith("\ufeff"):
+                yield self._piece(blocks)
+                blocks, size = [], 0
+            blocks.append(block)
+            size += len(block)
+            first_row = first_row if len(blocks) > 1 else self._rows
+            is_full = size >= characters or self._rows - first_row >= rows
+        if blocks:
+            yield self._piece(blocks)
+
+    def _piece(self, blocks: list[str]) -> Source:
+        is_bare = all(_is_bare(block, self.layout.delimiter) for block in blocks)
+        query = self._untrimmed if is_bare else self.query
+        return Source(
+            self.label, self.headings, query, self.options, blocks=lambda: blocks, is_trimmed=True
+        )
 
     def _checked_blocks(self) -> Iterator[str]:
         regular = _RegularRows(self.layout.delimiter, len(self.headings), self._header_line).end
@@ -155,6 +179,18 @@ class DelimitedText(Source):
         is_a_value = any(first in row.cells for row in self.layout.sample[:-1])
         if _TOTAL.fullmatch(first) and not is_a_value:
             raise InputError(f"{self.label}: the last row looks like a row of totals; remove it")
+
+
+def _is_bare(block: str, delimiter: str) -> bool:
+    """Whether trimming would change no cell of these whole lines."""
+    if not block.isascii():
+        return False
+    if " " not in block:
+        return True
+    text = np.frombuffer(block.encode(), np.uint8)
+    spaces = np.flatnonzero(text == ord(" "))
+    beside = text[np.concatenate([spaces - 1, spaces + 1])].tobytes()
+    return not any(edge.encode() in beside for edge in (delimiter, '"', "\n"))
 
 
 def _tabbed(block: str) -> str:

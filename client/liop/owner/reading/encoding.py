@@ -1,19 +1,21 @@
 """Checks a source against the policy and lays it out as liop_protocol.stored.table describes."""
 
-import hashlib
-from collections import deque
-from collections.abc import Iterator
-from typing import Any
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from liop.owner.reading.database import Database, connect
+from liop.owner.reading.database import Database, connect, side_by_side
+from liop.owner.reading.delimited import DelimitedText
 from liop.owner.reading.opening import open_source
 from liop.owner.reading.options import Data, SourceOptions
-from liop.owner.reading.source import Source
-from liop.owner.reading.staging import UNDECLARED, stage
+from liop.owner.reading.pseudonyms import pseudonyms
+from liop.owner.reading.source import Source, no_rows
+from liop.owner.reading.staging import UNDECLARED, Staged, require_fit, stage
 from liop_protocol.errors import InputError
 from liop_protocol.stored import table as layout
 from liop_protocol.stored.dataset import TableSpec
@@ -21,11 +23,20 @@ from liop_protocol.stored.dictionary import OTHER, Column
 from liop_protocol.stored.table import Table
 
 Array = NDArray[Any]
+# For each text column, the code of each of its strings.
+Texts = dict[str, dict[str, int]]
 
 # Only this many values are Python objects at one time.
 _BATCH_ROWS = 245_760
-# A value is hashed once among this many, which is few enough to stay in the processor's cache.
-_HASHED_ROWS = 512
+_PIECE_ROWS, _PIECE_CHARACTERS = 100_000, 2**24
+# Each piece's query is planned afresh. With more columns, that would cost more than pieces save.
+_MOST_COLUMNS_IN_PIECES = 48
+
+
+class _Encoded(NamedTuple):
+    staged: Staged
+    arrays: dict[str, Array]
+    texts: Texts
 
 
 def encode_table(
@@ -53,33 +64,72 @@ def encode_table(
 def encode_source(
     database: Database, source: Source, spec: TableSpec, pseudonym_key: bytes, *, private: bool
 ) -> tuple[Table[memoryview], list[str]]:
-    arrays: dict[str, Array] = {}
-    strings: dict[str, memoryview] = {}
-    rows = stage(database, source, spec)
-    notes = list(source.notes)
-    for number, (name, column) in enumerate(spec.columns.items()):
-        array = arrays[name] = np.empty(rows, "<" + layout.type_code(column))
-        codes: dict[str, int] = {}
-        for start, batch in _batches(database, f"v{number}", rows):
-            if column.forbidden:
-                batch = _pseudonyms(batch.tolist(), pseudonym_key)
-            elif column.type == "text":
-                batch = _text_codes(batch.tolist(), codes)
-            array[start : start + len(batch)] = batch
-        if column.max_bytes:
-            arrays |= _spellings(database, f"s{number}", name, column, rows)
-        if layout.has_strings(column):
-            strings[name] = memoryview(msgspec.json.encode(list(codes)))
-        elif not column.forbidden:
-            notes += [f"column {name!r}: {note}" for note in _review(array, column)]
-    database.run("DROP TABLE staged")  # counting people needs the memory
+    def encode(own: Database, piece: Source) -> _Encoded:
+        return _encode_piece(own, piece, spec, pseudonym_key)
 
+    if isinstance(source, DelimitedText) and len(spec.columns) <= _MOST_COLUMNS_IN_PIECES:
+        # DuckDB reads a pipe on one thread, and cannot hand over its rows before the last.
+        source.positions(spec.columns)  # a missing column is reported before any row
+        pieces = source.pieces(_PIECE_ROWS, _PIECE_CHARACTERS, spec.max_rows)
+        with contextlib.closing(side_by_side(database, encode, pieces)) as encoded:
+            staged, arrays, texts = _joined(encoded)
+        source.confirm(sum(piece.rows for piece in staged))
+        if not staged:
+            raise no_rows(source.label)
+    else:
+        one, arrays, texts = encode(database, source)
+        staged = [one]
+    rows = require_fit(database, source, spec, staged)
+
+    notes = list(source.notes)
+    for name, column in spec.columns.items():
+        if not (column.forbidden or layout.has_strings(column)):
+            notes += [f"column {name!r}: {note}" for note in _review(arrays[name], column)]
     people = rows
     if spec.person is not None:
         people, note = _count_people(arrays[spec.person], spec, source, private)
         notes += note
     values = {name: array.view(np.uint8).data for name, array in arrays.items()}
+    strings = {name: memoryview(msgspec.json.encode(list(own))) for name, own in texts.items()}
     return Table(rows=rows, people=people, values=values, strings=strings), notes
+
+
+def _encode_piece(database: Database, source: Source, spec: TableSpec, key: bytes) -> _Encoded:
+    arrays: dict[str, Array] = {}
+    texts: Texts = {}
+    staged = stage(database, source, spec)
+    rows = 0 if staged.wrong else staged.kept  # wrong values are about to be refused
+    for number, (name, column) in enumerate(spec.columns.items()):
+        array = arrays[name] = np.empty(rows, "<" + layout.type_code(column))
+        if layout.has_strings(column):
+            texts[name] = {}
+        value = f"coalesce(v{number}, '')" if column.forbidden else f"v{number}"
+        for start, batch in _batches(database, value, rows):
+            if column.forbidden:
+                batch = pseudonyms(batch.tolist(), key)
+            elif column.type == "text":
+                batch = _text_codes(batch.tolist(), texts[name])
+            array[start : start + len(batch)] = batch
+        if column.max_bytes:
+            arrays |= _spellings(database, f"s{number}", name, column, rows)
+    database.run("DROP TABLE staged")  # counting people needs the memory
+    return _Encoded(staged, arrays, texts)
+
+
+def _joined(pieces: Iterable[_Encoded]) -> tuple[list[Staged], dict[str, Array], Texts]:
+    staged, texts, types = list[Staged](), Texts(), dict[str, Any]()
+    grown = defaultdict[str, bytearray](bytearray)  # which grows without a second copy
+    for piece in pieces:
+        staged.append(piece.staged)
+        for name, array in piece.arrays.items():
+            if name in texts:
+                codes = _text_codes(list(piece.texts[name]), texts[name])
+                renumbered = np.array([*codes, layout.MISSING_TEXT], array.dtype)
+                array = renumbered[np.minimum(array, len(codes))]
+            grown[name] += array.view(np.uint8).data
+            types[name] = array.dtype
+        texts = texts or piece.texts
+    return staged, {name: np.frombuffer(one, types[name]) for name, one in grown.items()}, texts
 
 
 def _batches(database: Database, column: str, rows: int) -> Iterator[tuple[int, Any]]:
@@ -103,28 +153,6 @@ def _spellings(
         words[start : start + len(codes)] = distinct[codes]
     names = layout.spelling_arrays(name, column)
     return {part: np.ascontiguousarray(words[:, word]) for word, part in enumerate(names)}
-
-
-def _pseudonyms(values: list[str | None], key: bytes) -> Array:
-    hasher = hashlib.blake2b
-    keyed, missing = hasher(key=key, digest_size=8), layout.MISSING_PSEUDONYM.to_bytes(8, "little")
-    pieces: list[bytes] = []
-    for first in range(0, len(values), _HASHED_ROWS):
-        some = values[first : first + _HASHED_ROWS]
-        texts: Any = set(some) - {None}
-        are_distinct = len(texts) == len(some)
-        texts = some if are_distinct else texts
-        # With `map`, no Python runs for each value.
-        states = list(map(hasher.copy, [keyed] * len(texts)))
-        deque(map(hasher.update, states, map(str.encode, texts)), 0)
-        digests = list(map(hasher.digest, states))
-        if missing in digests:
-            digests = [b"\xff" * 8 if digest == missing else digest for digest in digests]
-        if not are_distinct:
-            known = {None: missing, **dict(zip(texts, digests, strict=True))}
-            digests = list(map(known.__getitem__, some))
-        pieces.append(b"".join(digests))
-    return np.frombuffer(b"".join(pieces), "<u8")
 
 
 def _text_codes(values: list[str | None], codes: dict[str, int]) -> list[int]:
@@ -160,12 +188,15 @@ def _count_people(
             f"know whose each row is, and {_rows(absent.size)} no value here; "
             "see --skip-rows-without-person"
         )
-    _, row_counts = np.unique(persons, return_counts=True)
-    cap = spec.max_rows_per_person
-    if not (over := np.count_nonzero(row_counts > cap)):
-        return len(row_counts), []
+    ordered, cap = np.sort(persons), spec.max_rows_per_person
+    if ordered.dtype.kind == "f":  # so that NaN, which is missing, equals itself
+        ordered = (ordered + 0.0).view("<u8")
+    is_first = np.concatenate([[True], ordered[1:] != ordered[:-1]])
+    people = int(np.count_nonzero(is_first))
+    if not (over := np.count_nonzero(is_first[:-cap] & (ordered[cap:] == ordered[:-cap]))):
+        return people, []
     who = "1 person has" if over == 1 else f"{over:,} people have"
-    return len(row_counts), [f"{who} more rows than `max_rows_per_person` ({cap})"]
+    return people, [f"{who} more rows than `max_rows_per_person` ({cap})"]
 
 
 def _rows(count: int | np.integer[Any]) -> str:

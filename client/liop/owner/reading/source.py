@@ -83,6 +83,8 @@ class Source:
             markers.append("")
         if not markers:
             return value
+        if markers == [""]:  # several times as quick as a list of one
+            return f"CASE WHEN {trimmed} <> '' THEN {value} END"
         return f"CASE WHEN {trimmed} NOT IN ({literals(markers)}) THEN {value} END"
 
     def place(self, row: int) -> str:
@@ -111,13 +113,16 @@ class Source:
         ((rows,),) = self.run(
             database, f"CREATE OR REPLACE TABLE {table} AS {query} LIMIT {most + 1}"
         )
-        if rows > most:
-            whose = "the policy's `dataset.max_rows`" if max_rows else "the most a table can hold"
-            raise InputError(f"{self.label} has more than {most:,} rows, {whose}")
+        self.require_room(rows, max_rows)
         self.confirm(rows)
         if rows == 0:
             raise no_rows(self.label)
         return int(rows)
+
+    def require_room(self, rows: int, max_rows: int | None) -> None:
+        if rows > (most := max_rows or limits.MAX_ROWS):
+            whose = "the policy's `dataset.max_rows`" if max_rows else "the most a table can hold"
+            raise InputError(f"{self.label} has more than {most:,} rows, {whose}")
 
     def store_text(self, database: Database, table: str) -> int:
         """Every column's `text`, as c0, c1 and so on."""

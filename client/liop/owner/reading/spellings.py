@@ -95,6 +95,25 @@ def parsed(text: str, kind: ColumnType, spelling: Spelling) -> str:
     )
 
 
+class Guess(NamedTuple):
+    cast: str
+    is_right: str
+
+
+def plainest(text: str, guess: str, kind: ColumnType, spelling: Spelling) -> Guess | None:
+    """A short cut for `parsed`, which is quicker than any pattern. `guess` names the cast's result.
+
+    A cast is right if DuckDB would write its result as that very text.
+    """
+    if kind == "integer":
+        cast, is_usual = "BIGINT", f"strlen({text}) <= 15"
+    elif kind == "date" and not (spelling.date_format or spelling.timestamp_format):
+        cast, is_usual = "DATE", f"{guess} BETWEEN DATE '1000-01-01' AND DATE '2999-12-31'"
+    else:
+        return None
+    return Guess(f"try_cast({text} AS {cast})", f"{guess}::VARCHAR = {text} AND {is_usual}")
+
+
 def narrowed(text: str) -> str:
     return _unless_ascii(text, f"translate({text}, '{_WIDE}', {literal(_NARROW)})")
 

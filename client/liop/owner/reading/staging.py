@@ -1,11 +1,13 @@
 """The one pass over a source, which checks each cell and keeps it as the table will hold it."""
 
 from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from liop.owner.reading.database import Database, literals
 from liop.owner.reading.options import NothingKeptError
 from liop.owner.reading.source import Source
-from liop.owner.reading.spellings import Spelling, caseless, category_spelling, parsed
+from liop.owner.reading.spellings import Spelling, caseless, category_spelling, parsed, plainest
 from liop_protocol.errors import InputError
 from liop_protocol.stored import table as layout
 from liop_protocol.stored.dataset import TableSpec
@@ -15,53 +17,87 @@ from liop_protocol.stored.dictionary import Column
 UNDECLARED = layout.MISSING_CATEGORY - 1
 
 
-def stage(database: Database, source: Source, spec: TableSpec) -> int:
-    """Fills the table `staged` with v0, v1 and so on, in the columns' order. Returns its rows."""
+class Staged(NamedTuple):
+    rows: int
+    # Without the rows that are left out for having no person.
+    kept: int
+    # How many of those have a wrong value, and the row and the column of the first.
+    wrong: int
+    first_row: int
+    first_column: int
+
+
+def stage(database: Database, source: Source, spec: TableSpec) -> Staged:
+    """Fills the table `staged` with v0, v1 and so on, in the columns' order. See `require_fit`."""
     columns, person = spec.columns, spec.person
     positions = source.positions(columns)
-    texts, values, stored, checks = [], [], [], ["WHEN false THEN 0"]
+    guesses, values, stored, checks = ["*"], [], [], ["WHEN false THEN 0"]
     for number, (name, column) in enumerate(columns.items()):
-        index = positions[name]
-        texts.append(f"{source.text(index, verbatim=layout.has_strings(column))} AS t{number}")
+        text, guess, spelling = f"t{number}", f"g{number}", source.spelling(positions[name])
         # Two spellings that look alike must not make two people.
         kind = "category" if column.forbidden and column.type == "text" else column.type
-        values.append(f"{parsed(f't{number}', kind, source.spelling(index))} AS p{number}")
+        value = parsed(text, kind, spelling)
+        if quick := plainest(text, guess, kind, spelling):
+            guesses.append(f"{quick.cast} AS {guess}")
+            value = f"CASE WHEN {quick.is_right} THEN {guess} ELSE {value} END"
+        values.append(f"{value} AS p{number}")
         stored.append(f"{_stored(database, f'p{number}', name, column)} AS v{number}")
         if column.max_bytes:
             stored.append(f"{_spelled(number, column)} AS s{number}")
         if kind not in ("category", "text"):
-            checks.append(f"WHEN p{number} IS NULL AND t{number} IS NOT NULL THEN {number}")
-    text_query = f"SELECT {', '.join(texts)} FROM ({source.query})"
+            checks.append(f"WHEN p{number} IS NULL AND {text} IS NOT NULL THEN {number}")
+    guessed = f"SELECT {', '.join(guesses)} FROM ({_text_query(source, spec)})"
     rows = source.store(
         database,
         "staged",
         f"SELECT {', '.join(stored)}, (CASE {' '.join(checks)} END)::SMALLINT AS wrong "
-        f"FROM (SELECT *, {', '.join(values)} FROM ({text_query}))",
+        f"FROM (SELECT *, {', '.join(values)} FROM ({guessed}))",
         spec.max_rows,
     )
 
-    names = list(columns)
     skips = person is not None and source.options.skip_rows_without_person
-    kept = f"v{names.index(person)} IS NOT NULL" if person and skips else "true"
-    count, row, number = database.row(
+    kept = f"v{list(columns).index(person)} IS NOT NULL" if person and skips else "true"
+    wrong = database.row(
         "SELECT count(*), min(rowid), arg_min(wrong, rowid) FROM staged "
         f"WHERE wrong >= 0 AND {kept}"
     )
-    if count:
-        name = names[number]
-        ((value,),) = source.run(
-            database, f"SELECT t{number} FROM ({text_query}) LIMIT 1 OFFSET {row}"
-        )
-        others = f" ({count:,} rows have a wrong value)" if count > 1 else ""
-        raise InputError(source.misfit(row, positions[name], value, columns[name].type) + others)
     if not skips:
-        return rows
+        return Staged(rows, rows, *wrong)
     (left,) = database.row(f"CREATE OR REPLACE TABLE staged AS FROM staged WHERE {kept}")
-    if not left:
-        raise NothingKeptError(f"{source.label} has no row with a value for {person!r}")
+    return Staged(rows, left, *wrong)
+
+
+def require_fit(
+    database: Database, source: Source, spec: TableSpec, pieces: Sequence[Staged]
+) -> int:
+    """Judges all the pieces of a source together. Returns the rows that are kept."""
+    rows, count = 0, sum(piece.wrong for piece in pieces)
+    for piece in pieces:
+        if piece.wrong:
+            row, number = rows + piece.first_row, piece.first_column
+            name, column = list(spec.columns.items())[number]
+            ((value,),) = source.run(
+                database,
+                f"SELECT t{number} FROM ({_text_query(source, spec)}) LIMIT 1 OFFSET {row}",
+            )
+            others = f" ({count:,} rows have a wrong value)" if count > 1 else ""
+            index = source.positions(spec.columns)[name]
+            raise InputError(source.misfit(row, index, value, column.type) + others)
+        rows += piece.rows
+    if not (left := sum(piece.kept for piece in pieces)):
+        raise NothingKeptError(f"{source.label} has no row with a value for {spec.person!r}")
     if left < rows:
         source.notes.append(f"{rows - left:,} of the rows have no person, and are left out")
-    return int(left)
+    return left
+
+
+def _text_query(source: Source, spec: TableSpec) -> str:
+    positions = source.positions(spec.columns)
+    texts = (
+        f"{source.text(positions[name], verbatim=layout.has_strings(column))} AS t{number}"
+        for number, (name, column) in enumerate(spec.columns.items())
+    )
+    return f"SELECT {', '.join(texts)} FROM ({source.query})"
 
 
 def _spelled(number: int, column: Column) -> str:
