@@ -235,6 +235,13 @@ async def test_one_callers_pages_do_not_crowd_out_anothers(node, issuer, monkeyp
         assert not (await follow(greedy, firsts[-1].structured_content)).is_error
 
 
+def test_a_categorys_many_values_are_shared_among_pages():
+    values = tuple(f"code {number}" for number in range(10_000))
+    pages = pages_of({"columns": {"code": {"values": values}}})
+    assert max(len(quoted(page)) for page in pages) <= limits.MAX_PAGE_CHARACTERS
+    assert tuple(one for page in pages for one in page["columns"]["code"]["values"]) == values
+
+
 def leaves(value, path=()):
     if isinstance(value, dict):
         return {leaf for name, member in value.items() for leaf in leaves(member, (*path, name))}

@@ -15,9 +15,9 @@ def pages_of(content: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _split(value: Any, room: int) -> list[Any]:
-    if not isinstance(value, dict | list) or _size(value) <= room or not value:
+    if not isinstance(value, dict | list | tuple) or _size(value) <= room or not value:
         return [value]
-    if isinstance(value, list):
+    if not isinstance(value, dict):
         parts = [(None, part) for item in value for part in _split(item, room - 2)]
         return [[part for _, part in page] for page in _pack(parts, room)]
     return _share_longest(value, room) or _share_members(value, room)
