@@ -7,7 +7,7 @@ import time
 
 from liop_parent.bundles import source_at
 from liop_protocol.aws import IMAGE_LIST_SUFFIX
-from liop_protocol.errors import LiopError
+from liop_protocol.errors import FormatError, LiopError
 from liop_protocol.liop_pb2 import IntentResponse
 from liop_protocol.unmeasured import file_limits
 
@@ -38,7 +38,9 @@ class ImageList:
     def _read(self) -> None:
         try:
             with contextlib.closing(self._source.open()) as stream:
-                signed = stream.read(file_limits.MAX_IMAGE_LIST_BYTES)
+                signed = stream.read(file_limits.MAX_IMAGE_LIST_BYTES + 1)
+            if len(signed) > (most := file_limits.MAX_IMAGE_LIST_BYTES):
+                raise FormatError(f"the list is over the limit of {most} bytes")
             self._field, self._failure = IntentResponse(image_list=signed).SerializeToString(), None
         except (LiopError, OSError) as error:
             # No error: an owner whose profiles pin their images has no list.

@@ -207,6 +207,11 @@ def _edit(path: Path, change: Callable[[_File], None]) -> None:
         before = _encoded(file)
         change(file)
         if (after := _encoded(file)) != before:
+            if len(after) > (most := limits.MAX_LEDGER_MEMORY_BYTES):  # nothing could read it
+                raise InputError(
+                    f"{path} would pass the limit of {most} bytes, and was not changed; "
+                    "remove from it the datasets that are no longer served"
+                )
             outputs.write(path, _KIND, after)
 
 

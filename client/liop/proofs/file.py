@@ -31,6 +31,7 @@ class Proof(Record, frozen=True, kw_only=True):
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
+        _refuse_many_values(text)
         try:
             written = json.loads(text, object_pairs_hook=_without_repeats)
             proof = msgspec.convert(written, cls)
@@ -53,6 +54,13 @@ class Proof(Record, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         return f"<Proof of {self.sql!r}>"
+
+
+def _refuse_many_values(text: str | bytes) -> None:
+    """Before any is built. One of these marks comes before each value, and base64 has none."""
+    marks = map(text.count, ",[{") if isinstance(text, str) else map(text.count, b",[{")
+    if sum(marks) > (most := limits.MAX_PROOF_FILE_VALUES):
+        raise FormatError(f"the proof has more than {most:,} values")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
