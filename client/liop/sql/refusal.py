@@ -28,6 +28,7 @@ def spend(steps: int) -> None:
         left[0] -= steps
         if left[0] < 0:
             raise UnsupportedError(
-                "the query is too complex: it nests too deeply, repeats a subquery too often, "
+                f"the query is too complex to compile in {limits.MAX_SQL_COMPILE_STEPS:,} steps: "
+                "it nests too deeply, repeats a subquery too often, "
                 "or works through too many values, such as the rows of a large public table"
             )

@@ -91,12 +91,12 @@ class Cube:
             )
         places = column.scale or 0
         low, high = (Fraction(repr(bound)) * 10**places for bound in column.bounds)
-        most = math.ceil(max(-low, high))
-        if (
-            most * self.rows_per_person > MAX_EXACT_INTEGER
-            or most * (self.spec.max_rows or MAX_ROWS) > limits.MAX_TOTAL_UNITS
-        ):
-            raise self._error(f"totals of {name!r} could be too large; lower its bounds or `scale`")
+        most, rows = math.ceil(max(-low, high)), self.spec.max_rows or MAX_ROWS
+        if most * self.rows_per_person > MAX_EXACT_INTEGER or most * rows > limits.MAX_TOTAL_UNITS:
+            raise self._error(
+                f"totals of {name!r} could be too large, above 2^62 or one person's above 2^53; "
+                "lower its bounds or `scale`"
+            )
         return Layer("sum", name, places, math.floor(low), math.ceil(high))
 
     def _error(self, reason: str) -> InputError:

@@ -70,10 +70,10 @@ class Deliveries:
         self._unfinished: dict[bytes, list[Rows]] = {}
 
     def before(self, rows: Rows) -> list[Rows]:
-        earlier = self._unfinished.get(rows.delivery, []) if rows.part else []
-        if rows.part != len(earlier):
-            raise InputError("the batch continues no delivery; were too many under way at once?")
-        return earlier
+        most = limits.MAX_UNFINISHED_DELIVERIES
+        if rows.part and rows.part != len(self._unfinished.get(rows.delivery, [])):
+            raise InputError(f"the batch continues none of the last {most} unfinished deliveries")
+        return self._unfinished[rows.delivery] if rows.part else []
 
     def take(self, rows: Rows) -> list[Rows]:
         """The parts that have rows, if this is a delivery's last one."""

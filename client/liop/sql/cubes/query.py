@@ -60,8 +60,12 @@ class CubeQuery:
             ordered = tuple(sorted(asked, key=lambda one: (one.layer, one.members)))
             self.question = CubeQuestion(version=1, cube=cube.name, series=ordered, sql=sql)
             self.logic = codec.encode(self.question)
-            if len(asked) > limits.MAX_PROVED_SERIES or len(self.logic) > MAX_PLAN_BYTES:
-                raise UnsupportedError("it has too many different counts and sums")
+            if len(asked) > (most := limits.MAX_PROVED_SERIES):
+                raise UnsupportedError(f"it has more than {most} different counts and sums")
+            if len(self.logic) > MAX_PLAN_BYTES:
+                raise UnsupportedError(
+                    f"its counts and sums take over {MAX_PLAN_BYTES} bytes on a cube of this size"
+                )
         self._numbers = {series: number for number, series in enumerate(ordered)}
 
     def rows(self, totals: Totals, bounds: Sequence[int]) -> ProvedRows:

@@ -49,6 +49,8 @@ def parse(sql: str) -> exp.Expr:
         parser = _Parser(dialect=dialect, error_level=ErrorLevel.IMMEDIATE)
         parsed: list[exp.Expr | None] = parser.parse(_one_statement(dialect.tokenize(sql)), sql)
     except ParseError as error:
+        if isinstance(error.__context__, RecursionError):
+            raise UnsupportedError("the query is nested too deeply") from None
         place = error.errors[0] if error.errors else {}
         where = f" near {place['highlight']!r} on line {place['line']}" if place else ""
         raise UnsupportedError(f"the SQL does not parse{where}") from None

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from liop_protocol import limits
 from liop_protocol.errors import InputError
 from liop_protocol.proofs.cube import cubes_of
 from liop_protocol.stored.dataset import TableSpec, with_tables
@@ -35,6 +36,8 @@ def parse_policy(text: str, origin: str = "the policy") -> Policy:
     for section, shape in (shapes | {"proofs": CubeSpec}).items():
         for name, entry in _entries(raw, section).items():
             _convert(entry, shape, f"{origin}: {section}.{name}")
+    if len(_entries(raw, "tables")) > limits.MAX_TABLES:
+        raise InputError(f"{origin}: a dataset has at most {limits.MAX_TABLES} tables")
     for name, table in _entries(raw, "tables").items():
         if source := _entries(table, "source"):
             raw.setdefault("table_sources", {})[name] = source

@@ -67,7 +67,8 @@ class ProgramInstance:
             self.block = memory.view(address, block_bytes)
         except (wasmtime.Trap, wasmtime.WasmtimeError, quickjs.EngineError, IndexError):
             raise FormatError(
-                "it could not be set up within the limits on fuel, memory and stack"
+                f"it could not be set up within its stack, {shared.MAX_SETUP_FUEL:,} units of fuel "
+                f"and {shared.MAX_MEMORY_BYTES // 2**20} MiB of memory"
             ) from None
         self.block[: shared.COUNTS_AT] = struct.pack("<i12x", shared.THREW)
         self.counts = self.block[shared.COUNTS_AT : shared.TEXT_AT].cast("I")
