@@ -3,16 +3,27 @@
 import asyncio
 import base64
 import contextlib
+import datetime as dt
 import io
 import json
+import tempfile
+from decimal import Decimal
+from pathlib import Path
+
+import wasmtime
 
 import liop
 import liop_attestation
 import liop_eif
 from liop.analyst.programs.header import declare
 from liop.connection.image_list import open_image_list
-from liop.owner import bundling
+from liop.owner import bundling, ledger_memory
+from liop.owner.code_lists import expand_code_lists
+from liop.owner.notes import Notes, decode_notes, encode_notes
 from liop.sql import compile_query, row_function
+from liop.sql.cubes.query import CubeQuery, cubes_in
+from liop.sql.handwritten.row_functions import SECTION, from_module
+from liop.sql.parse.parameters import from_account, with_account
 from liop_eif import reader as eif_reader
 from liop_enclave.data.mock import mock_tables
 from liop_enclave.dataset.live_tables import LiveTables
@@ -20,10 +31,14 @@ from liop_enclave.tools.private.kernel import Kernel
 from liop_enclave.tools.private.programs import rewriting
 from liop_enclave.tools.screened import guardian
 from liop_enclave.tools.screened.shield import survey, values
+from liop_enclave.wasm import runtime
 from liop_gateway.mesh import addresses, advertisement
 from liop_protocol import codec
+from liop_protocol.errors import FormatError
 from liop_protocol.link.frames import HEADER, Kind, read_frame
 from liop_protocol.logic import Logic, parse_logic
+from liop_protocol.proofs.cost import cost_of
+from liop_protocol.proofs.question import CubeQuestion
 from liop_protocol.session import v1
 from liop_protocol.session.messages import Request
 from liop_protocol.session.tokens import TokenVerifier
@@ -54,6 +69,22 @@ EXPORTS = " ".join(
     f'(export "{name}" ({"func" if kind == 0 else "memory"} 0))'
     for name, kind in rewriting.EXPORTS.items()
 )
+MODULE = wat(
+    f"""(module (global (mut i32) (i32.const 1)) (memory 1) (table 1 funcref) (elem (i32.const 0) 0)
+    (func (local i32) (loop (call 0)) (memory.fill (local.get 0) (i32.const 0) (global.get 0)))
+    {EXPORTS})"""
+)
+MADE = declare("made", PROGRAM, POLICY.dataset).program
+ENGINE = runtime.new_engine(parallel=False, optimised=False)
+DECLARATION = {"columns": ["age"], "sums": {"s": [0, 9]}, "groups": ["all"]}
+PROOF = liop.Proof.load(ROOT / "tests/samples/proof/proof.json")
+PROVED = PROOF.manifest.open()
+CUBE = cubes_in(PROVED)[PROOF.cube]
+NOTES = Notes(
+    sources={"t": {"delimiter": ";"}}, bookmarks=(batch.Bookmark(bytes(32), bytes(32), 1),)
+)
+FOLDER = tempfile.TemporaryDirectory(prefix="liop-fuzz-")
+FILE = Path(FOLDER.name, "file")
 RELATED = study(0).policy.dataset
 LOOP = asyncio.new_event_loop()
 GATES = Gates()
@@ -120,6 +151,44 @@ def token(data):
     parts = (*data.split(b"\n", 1), b"signature")
     encoded = b".".join(base64.urlsafe_b64encode(part).rstrip(b"=") for part in parts)
     TokenVerifier("issuer", "audience", None, lambda: 0).is_addressed(encoded.decode())
+
+
+def in_a_file(data):
+    FILE.write_bytes(data)
+    return FILE
+
+
+def row_function_module(data):
+    """With the section that declares its columns."""
+    from_module(data, POLICY.dataset, POLICY.columns)
+
+
+def valid_program_module(data):
+    """As in a worker, wasmtime judges it first. What we make of it must be valid too."""
+    try:
+        wasmtime.Module.validate(ENGINE, data)
+    except wasmtime.WasmtimeError:
+        raise FormatError("not valid") from None
+    wasmtime.Module.validate(ENGINE, rewriting.rewritten(data))
+
+
+def question(data):
+    asked = codec.decode_request(data, CubeQuestion, "it")
+    cost_of(asked, CUBE, 1.0, 1e-6)
+
+
+def sql_with_values(data):
+    """As a receipt has it."""
+    sql, given = from_account(text(data), ())
+    compile_query(sql, POLICY.dataset, parameters=given)
+
+
+def code_lists(data):
+    """A policy that takes a category's values from a file, and after a NUL that file."""
+    policy, _, listed = data.partition(b"\0")
+    if b"/" in policy or b"\\" in policy:  # it must name no file outside its folder
+        raise FormatError("a path")
+    parse_policy(expand_code_lists(text(policy), "it", in_a_file(listed).parent))
 
 
 def script(data):
@@ -196,13 +265,42 @@ TARGETS = {
     "program_header": (lambda data: declare("made", data, POLICY.dataset), PROGRAM),
     "program": (
         lambda data: programs.with_programs(POLICY.dataset, programs.decode_programs([data])),
-        codec.encode(declare("made", PROGRAM, POLICY.dataset).program),
+        codec.encode(MADE),
     ),
-    "program_module": (
-        rewriting.rewritten,
+    "program_module": (rewriting.rewritten, MODULE),
+    "valid_program_module": (valid_program_module, MODULE),
+    "trial": (
+        lambda data: codec.decode_request(data, programs.Trial, "it"),
+        codec.encode(programs.Trial(program=MADE, people=[[(1, bytes(8))]])),
+    ),
+    "row_function_module": (
+        row_function_module,
         wat(
-            f"(module (global (mut i32) (i32.const 1)) (memory 1) (func (loop (call 0))) {EXPORTS})"
+            f'(module (@custom "{SECTION}" {json.dumps(json.dumps(DECLARATION))}) '
+            "(func (param i64) (result i64 i64) i64.const 0 local.get 0))"
         ),
+    ),
+    "cube_question": (question, CubeQuery(PROOF.sql, CUBE, PROVED.dataset).logic),
+    "cube_sql": (lambda data: CubeQuery(text(data), CUBE, PROVED.dataset), PROOF.sql.encode()),
+    "sql_with_values": (
+        sql_with_values,
+        with_account(
+            "SELECT COUNT(*) FROM sample WHERE age > ? AND weight < ? AND ? < ?",
+            [3, Decimal("7.5"), dt.date(2025, 1, 1), dt.datetime(2025, 1, 2, tzinfo=dt.UTC)],
+        ).encode(),
+    ),
+    "code_lists": (
+        code_lists,
+        b'dataset.name = "d"\ntools.t.mode = "screened"\n[columns.c]\ntype = "category"\n'
+        b'values_from = { file = "file", column = "code" }\0code,name\nA1,"a, b"\nB2,c\n',
+    ),
+    "ledger_memory": (
+        lambda data: ledger_memory._encoded(ledger_memory._read(in_a_file(data))),
+        (ROOT / "tests/samples/bundle-3/owner.key.ledgers").read_bytes(),
+    ),
+    "notes": (
+        lambda data: encode_notes(decode_notes(data) or NOTES),
+        codec.encode(NOTES),
     ),
     "image_list": (
         lambda data: open_image_list(data, OWNER.public, POLICY.dataset.name),
