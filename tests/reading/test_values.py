@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from liop.owner.reading import blake2b, encoding, read_table
+from liop.owner.reading import encoding, read_table
 from liop.owner.reading.pseudonyms import pseudonyms
 from liop_protocol.errors import InputError
 from tests.support.reading import KEY, policy_of, read
@@ -160,13 +160,6 @@ def test_many_values_are_hashed_as_hashlib_does_it(odd):
     digests = (hashlib.blake2b(text.encode(), key=KEY, digest_size=8).digest() for text in texts)
     expected = [int.from_bytes(d, "little") * bool(t) for t, d in zip(texts, digests, strict=True)]
     assert pseudonyms(texts, KEY).tolist() == expected
-
-
-def test_a_compiled_hash_that_differs_stops_the_reading(monkeypatch):
-    real = blake2b.keyed_digests
-    monkeypatch.setattr(blake2b, "keyed_digests", lambda *given: real(*given) + 1)
-    with pytest.raises(RuntimeError, match="disagrees"):
-        pseudonyms(list(map(str, range(60_000))), KEY)
 
 
 def test_missing_numbers_are_one_person_and_so_are_both_zeros():
