@@ -33,22 +33,18 @@ class Words(NamedTuple):
 
 class Held:
     def __init__(self, cells: Cells, person: int | None) -> None:
-        self._cells, self._table = cells, f"{cells.table}_held"
+        self._cells, self._table, self._person = cells, cells.table, "rowid"
         database = cells.database
-        if person is None or _all_differ(cells, person):
-            kind, query = "VIEW", f"SELECT *, rowid AS person FROM {cells.table}"
-        else:
+        if person is not None and not _all_differ(cells, person):
+            self._table, self._person = f"{cells.table}_held", "person"
             # As in sealing, two spellings that look alike are one person.
             own = parsed(f"c{person}", "category", Spelling())
-            kind, query = (
-                "TABLE",
-                (
-                    f"FROM {cells.table} JOIN (SELECT own, row_number() OVER () AS person FROM ("
-                    f"SELECT DISTINCT {own} AS own FROM {cells.table})) ON own = {own}"
-                ),
+            database.run(
+                f"CREATE TABLE {self._table} AS FROM {cells.table} JOIN ("
+                "SELECT own, row_number() OVER () AS person FROM ("
+                f"SELECT DISTINCT {own} AS own FROM {cells.table})) ON own = {own}"
             )
-        database.run(f"CREATE {kind} {self._table} AS {query}")
-        self.people: Numbers = database.array(f"SELECT person FROM {self._table}")
+        self.people: Numbers = database.array(f"SELECT {self._person} FROM {self._table}")
 
     def numbers(self, index: int, expression: str) -> tuple[Numbers, NDArray[np.float64]]:
         own = f"SELECT value, ({expression})::DOUBLE AS x FROM {self._cells.values}"
@@ -80,7 +76,8 @@ class Held:
         return {code: Word(*rest) for code, *rest in rows}
 
     def _by_row(self, index: int, wanted: str, values: str) -> list[Any]:
-        query = f"SELECT person, {wanted} FROM {self._table} JOIN ({values}) ON value = c{index}"
+        cells = f"SELECT {self._person} AS person, c{index} AS value FROM {self._table}"
+        query = f"SELECT person, {wanted} FROM ({cells}) JOIN ({values}) USING (value)"
         found = self._cells.database.call(lambda database: database.execute(query).fetchnumpy())
         return list(found.values())
 
