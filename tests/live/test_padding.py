@@ -108,6 +108,27 @@ async def test_nothing_that_is_stored_or_relayed_shows_whether_rows_came(monkeyp
     assert seen[0] == seen[1] == seen[2]
 
 
+async def test_the_memory_in_use_follows_the_batches_and_is_bounded(monkeypatch):
+    monkeypatch.setattr(batching, "spare_rows", lambda: 130)
+    monkeypatch.setattr("liop_enclave.dataset.feed._MOST_UNJOINED_BYTES", 200_000)
+    monkeypatch.setattr(limits, "CHECKPOINT_EVERY_BATCHES", 5)
+    table = read_tables(readings(*range(100)), ROOMY, OWNER).tables["readings"]
+
+    async def held(count):
+        folder, sizes = Folder(), []
+        feed = Enclave(BatchServer(folder).handlers, ROOMY).feed
+        for _ in range(60):
+            rows = {"readings": joined([table], ROOMY, "readings", 0, count)}
+            await feed.append(sealed(Delivery(rows, ROOMY).next_batch(), feed.head), [])
+            kept = [*feed.table._tables["readings"].noted, *(one for one, _ in feed._unjoined)]
+            sizes.append(sum(len(codec.encode(one)) for one in {id(n): n for n in kept}.values()))
+        return sizes
+
+    few = await held(0)
+    assert few == await held(100)
+    assert max(few) < 200_000
+
+
 def test_a_bundles_notes_show_neither_fed_tables_nor_how_far_a_file_was_read():
     def size(offset, **fed):
         bookmark = Bookmark(bytes(32), bytes(32), offset, bytes(24), bytes(192))

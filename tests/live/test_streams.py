@@ -26,6 +26,7 @@ from tests.support.live import (
     notice,
     parse_policy,
     readings,
+    screened_policy,
     start_afresh,
 )
 
@@ -198,15 +199,17 @@ def test_a_feed_that_is_stopped_delivers_once_more_with_rows_or_without(node, st
     assert ask(node)[0] == 2 + rows
 
 
-def test_a_wrong_row_costs_a_pipe_only_the_lines_that_came_with_it(node, caplog):
+def test_a_wrong_row_ends_a_pipe_at_a_place_from_which_it_can_go_on(node, caplog):
     source = Arriving(HEAD + b"a,1,x\n", b"b,2,x\nc,wrong,x\n", b"d,4,x\n", b"")
     with liop.Feed(node.owner_profile) as feed, pytest.raises(liop.InputError, match="load"):
         list(feed.pipe(source))
-    assert feed.stored_rows == 2
-    assert "not stored: 2" in caplog.text
+    assert feed.stored_rows == 1
+    assert "byte 21): nothing is stored from there on. Lines that had been read: 3" in caplog.text
 
 
-def test_an_interrupt_loses_nothing_that_was_being_gathered(node, monkeypatch):
+@pytest.mark.parametrize("policy", [POLICY, screened_policy()], ids=["private", "screened"])
+def test_an_interrupt_loses_nothing_that_was_being_gathered(node, policy, monkeypatch):
+    start_afresh(node, policy)
     ready = iter([True, True, False])
     monkeypatch.setattr("liop.owner.feeding.piping._is_ready", lambda *_, **__: next(ready))
     with liop.Feed(node.owner_profile) as feed, pytest.raises(KeyboardInterrupt):
@@ -220,7 +223,7 @@ def test_an_append_waits_as_long_with_no_rows_as_with_one(node, monkeypatch):
     with liop.Feed(node.owner_profile) as feed:
         feed.append([])
         feed.append(readings(1))
-    assert waits == [scheduling.reading_seconds(3)] * 2
+    assert waits == [0.13] * 2
 
 
 @pytest.mark.parametrize("rows", [b"", b"a,1,x\n"])
@@ -287,7 +290,7 @@ def test_the_schedule_follows_from_its_start_alone(monkeypatch):
 
     def turns(reading_seconds):
         clock.now, times = 0.0, []
-        schedule = Schedule(3, None)
+        schedule = Schedule(0.13, None)
         while clock.now < 1000:
             schedule.wait_to_read()
             clock.now += reading_seconds

@@ -361,7 +361,7 @@ def _load(logic: Logic) -> "bytes | CompiledQuery":
 
 
 def _bytes(logic: "bytes | CompiledQuery") -> bytes:
-    return logic if isinstance(logic, bytes) else logic.logic
+    return bytes(logic) if isinstance(logic, bytes) else logic.logic
 
 
 async def _compile(

@@ -95,6 +95,10 @@ def follow(
     numbers: Pseudonyms | None = None,
 ) -> Pseudonyms:
     """The person for each of the `own` keys. With `numbers`, those are only some rows."""
+    if 0 < 8 * own.size < pairs[0].size:  # a few fed rows must not wait for a large table's sort
+        wanted = np.unique(own)
+        is_wanted = wanted.take(np.searchsorted(wanted, pairs[0]), mode="clip") == pairs[0]
+        pairs = pairs[0][is_wanted], pairs[1][is_wanted]
     keys, people = _distinct_pairs(*pairs)
     first, end = (np.searchsorted(keys, own, side) for side in ("left", "right"))
     for wrong, what in ((end == first, "no"), (end - first > 1, "more than one")):

@@ -32,7 +32,7 @@ from liop_protocol.stored.ledger import Event, FedBatch
 
 T = TypeVar("T")
 
-_HASH_BYTES, _FEW_ROWS = 32, 1024
+_HASH_BYTES, _MOST_UNJOINED_BYTES = 32, 16 * limits.MIB
 
 
 class Feed:
@@ -61,6 +61,7 @@ class Feed:
         # The batches since the last checkpoint, which ended at `_run_after`.
         self._run: list[Rows] = []
         self._run_after, self._run_bytes, self._checkpoints = self.head, 0, 0
+        self._unjoined: list[tuple[Rows, int]] = []
         self._lock = asyncio.Lock()
 
     async def restore(self) -> None:
@@ -233,8 +234,6 @@ class Feed:
         is_full = self._run_bytes + size > limits.CHECKPOINT_RUN_BYTES
         if is_full or len(self._run) == limits.CHECKPOINT_EVERY_BATCHES:
             await self._end_run()
-        if rows.count < _FEW_ROWS and not (rows.more or rows.replaces):
-            rows = replace(rows, padding=())  # or a slow stream's padding would fill the memory
         self._run.append(rows)
         self._run_bytes += size
         self.head = Mark(self.head.number + 1, batch.hash)
@@ -243,6 +242,11 @@ class Feed:
         if (delivery := self._deliveries.take(rows)) or (self._pads and not rows.more):
             self.table.deliver(delivery, self.head)
             self.stir()
+        if self._pads:  # with or without rows, each stays in memory until a join at a public time
+            self._unjoined.append((rows, size))
+            if not rows.more and sum(size for _, size in self._unjoined) > _MOST_UNJOINED_BYTES:
+                await self.table.own_version()
+                self._unjoined.clear()
 
     async def _end_run(self) -> None:
         from liop_enclave.dataset.checkpoints import FeedCheckpoint, merged, seal_checkpoint

@@ -73,6 +73,8 @@ class LiveTables:
                 table.forget_beyond(table.fed_rows - fed[name])
             return self.joined
 
+    own_version = version  # of the rows that this enclave holds, which for a shard are not all
+
     def table_of(self, rows: Rows) -> "LiveTable":
         return self._tables[self.name_of(rows)]
 

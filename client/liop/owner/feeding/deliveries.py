@@ -1,6 +1,8 @@
 """Adds rows to a running node's table."""
 
 import functools
+import itertools
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, Self
@@ -18,6 +20,7 @@ from liop.owner.feeding.chain import find_chain
 from liop.owner.feeding.cutting import Cutter
 from liop.owner.feeding.delivering import Courier, Delivered, require_appendable
 from liop.owner.feeding.following import followed
+from liop.owner.feeding.schedule import passing_seconds, wait_out
 from liop.owner.feeding.sending import Sender
 from liop.owner.feeding.streaming import Stream
 from liop.owner.policy_file import load_policy
@@ -112,6 +115,9 @@ class Feed(CopiedApart):
         cutter = functools.partial(self._cutter, str(path), name)
         columns = chain.manifest.tables[name].columns
         steps = followed(Path(path), name, cutter, list(known.values()), from_start, anew, columns)
+        if self._courier.is_private:
+            start, steps = time.monotonic(), itertools.chain([next(steps)], steps)
+            wait_out(start, passing_seconds(chain.manifest, name))
         yield from Stream(
             self._courier, name, self._every_seconds, known, anew=anew, from_start=bool(from_start)
         ).run(steps)

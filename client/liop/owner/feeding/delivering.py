@@ -19,6 +19,7 @@ from liop.owner.tables import (
     Read,
     SealedArray,
     TablesData,
+    data_by_table,
     read_tables,
     reading_policy,
     require_people_apart,
@@ -75,17 +76,18 @@ class Courier:
         if self.is_private:
             spare_rows()
 
-    def reading_seconds(self, tables: Iterable[str]) -> float:
-        specs = self.sender.chain.manifest.tables
-        return sum(schedule.reading_seconds(len(specs[name].columns)) for name in tables)
-
     def deliver_now(self, data: TablesData, *, replaces: bool = False) -> Delivered:
         if not self.is_private:
             return self.deliver([data], replaces=replaces)
         self.warm_up()
-        seconds = self.reading_seconds(self.sender.chain.manifest.dataset.private_tables)
+        policy, manifest = self.reading_policy(), self.sender.chain.manifest
+        tables = data_by_table(data, {name: stored_options(policy, name) for name in policy.tables})
+        keys = self.served_keys(() if replaces else tables)
+        seconds = sum(
+            schedule.reading_seconds(manifest, name) for name in manifest.dataset.private_tables
+        )
         wait = functools.partial(schedule.wait_out, time.monotonic(), seconds)
-        return self.deliver([data], replaces=replaces, wait=wait)
+        return self.deliver([data], replaces=replaces, keys=keys, wait=wait)
 
     def reading_policy(self) -> Policy:
         chain, policy = self.sender.chain, self.given_policy

@@ -5,15 +5,30 @@ the time follows from public facts, and reading ends unseen.
 import math
 import time
 
+from liop_protocol.stored.manifest import Manifest
+
 # By default the pauses grow with the feed's age: it starts briskly, and then stores little.
 _FIRST_SECONDS, _LONGEST_SECONDS, _PAUSES_IN_AGE = 1.0, 30.0, 30
 _NOTICE_SECONDS = 0.2  # a source that is idle lets us look at the clock more often than this
-# About twice what reading a few rows takes.
-_READING_SECONDS, _COLUMN_SECONDS = 0.1, 0.01
+# About twice what it takes to read a few rows, and to look for them in the table they belong to.
+_READING_SECONDS, _COLUMN_SECONDS, _SEARCHED_ROW_SECONDS = 0.1, 0.01, 1e-7
+_PASSED_ROW_SECONDS, _MOST_PASSING_SECONDS = 1e-5, 5.0
 
 
-def reading_seconds(columns: int) -> float:
-    return _READING_SECONDS + _COLUMN_SECONDS * columns
+def reading_seconds(manifest: Manifest, table: str) -> float:
+    spec = manifest.tables[table]
+    searched = _most_rows(manifest, spec.belongs_to.table) if spec.belongs_to else 0
+    return _READING_SECONDS + _COLUMN_SECONDS * len(spec.columns) + _SEARCHED_ROW_SECONDS * searched
+
+
+def passing_seconds(manifest: Manifest, table: str) -> float:
+    """For the rows that a followed file has already, which may be all of the table's."""
+    passing = min(_PASSED_ROW_SECONDS * _most_rows(manifest, table), _MOST_PASSING_SECONDS)
+    return reading_seconds(manifest, table) + passing
+
+
+def _most_rows(manifest: Manifest, table: str) -> int:
+    return (manifest.tables[table].max_rows or 0) * len(manifest.data_commitments)
 
 
 def wait_out(start: float, seconds: float) -> None:
@@ -25,9 +40,9 @@ def wait_out(start: float, seconds: float) -> None:
 class Schedule:
     """A stream's turns. Each one's rows are read halfway through the pause before it."""
 
-    def __init__(self, columns: int, every_seconds: float | None) -> None:
+    def __init__(self, reading: float, every_seconds: float | None) -> None:
         self._every_seconds = every_seconds
-        self._first_seconds = max(_FIRST_SECONDS, 4 * reading_seconds(columns))
+        self._first_seconds = max(_FIRST_SECONDS, 4 * reading)
         self._start = self._send_at = time.monotonic()
         self._advance()
 

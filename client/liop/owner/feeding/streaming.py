@@ -4,6 +4,7 @@ The operator and analysts both see each delivery. So under a private tool delive
 schedule, with all rows that have come or with none, and their times say nothing of anybody.
 """
 
+import bisect
 import contextlib
 import functools
 import logging
@@ -15,7 +16,7 @@ from itertools import groupby
 from liop import limits
 from liop.owner.feeding.cutting import Step
 from liop.owner.feeding.delivering import Courier, Delivered, Following
-from liop.owner.feeding.schedule import Schedule, wait_out
+from liop.owner.feeding.schedule import Schedule, reading_seconds, wait_out
 from liop.owner.reading.options import InMemoryFile
 from liop.owner.tables import SealedArray, TablesData
 from liop_protocol.errors import InputError, LiopError
@@ -51,8 +52,9 @@ class Stream:
         spec = courier.sender.chain.manifest.tables[table]
         # How many of the held steps came for each of the coming turns.
         self._waiting = deque([0] * (_TURNS_THAT_A_LINKED_ROW_WAITS if spec.belongs_to else 0))
+        self._reading_seconds = reading_seconds(courier.sender.chain.manifest, table)
         courier.warm_up()
-        self._schedule = Schedule(len(spec.columns), every_seconds)
+        self._schedule = Schedule(self._reading_seconds, every_seconds)
 
     def run(
         self, steps: Iterator[Step | None], unread: Callable[[], Iterable[Step]] = tuple
@@ -68,16 +70,19 @@ class Stream:
         except (InputError, OSError, KeyboardInterrupt):
             with contextlib.suppress(LiopError), self._courier.sender.hurried():
                 with contextlib.suppress(InputError):
-                    self._held += unread() if self._courier.is_private else ()
+                    self._held += unread()
                 yield from self._finish()
             raise
         else:
             yield from self._finish()
         finally:
             # A followed file can be read again.
-            lost = (piece for piece, bookmark in self._held if piece and not bookmark)
-            if count := sum(one.content.count(b"\n", len(one.head)) for one in lost):
-                log.warning(f"lines that were read from the input, and not stored: {count:,}")
+            if lost := [lines for lines, bookmark in self._held if lines and not bookmark]:
+                count = sum(lines.content.count(b"\n", len(lines.head)) for lines in lost)
+                log.warning(
+                    f"{lost[0].name}: nothing is stored from there on. "
+                    f"Lines that had been read: {count:,}"
+                )
 
     def _go_on(self, steps: Iterator[Step | None]) -> Iterator[Delivered]:
         is_due = self._take(steps) and self._schedule.is_time_to_read
@@ -114,37 +119,30 @@ class Stream:
         yield from self._send(self._held[: self._waiting.popleft()], wait)
 
     def _finish(self) -> Iterator[Delivered]:
-        """One more delivery, with rows or without. Raises for the first lines it leaves out."""
-        if not self._courier.is_private:
-            return
+        """One more delivery, of all that comes before a wrong row. Then it raises for that one."""
         keys, start = self._courier.served_keys([self._table]), time.monotonic()
-        faults: list[InputError] = []
-        sound = list(self._sound(self._held, keys, faults))
-        seconds = 2 * self._courier.reading_seconds([self._table])
-        yield from self._send(sound, functools.partial(wait_out, start, seconds), keys)
-        if faults:
-            raise faults[0]
+        held, is_private = self._held[:], self._courier.is_private
 
-    def _sound(
-        self, steps: Sequence[Step], keys: SealedArray, faults: list[InputError]
-    ) -> Iterator[Step]:
-        """Those with no wrong row. A bookmark must not pass one, so a file's end at the first."""
-        if faults and steps[0][1]:
-            return
-        try:
-            self._courier.read(self._merged(steps), keys=keys)
-        except InputError as error:
-            if len(steps) == 1:
-                faults.append(error)
-                return
-            yield from self._sound(steps[: len(steps) // 2], keys, faults)
-            yield from self._sound(steps[len(steps) // 2 :], keys, faults)
-        else:
-            yield from steps
+        def fault(steps: Sequence[Step]) -> InputError | None:
+            try:
+                self._courier.read(self._merged(steps), keys=keys)
+            except InputError as error:
+                return error
+            return None
+
+        good = len(held)
+        if fault(held):
+            good = bisect.bisect(range(good), False, key=lambda n: bool(fault(held[: n + 1])))
+        wait = functools.partial(wait_out, start, 2 * self._reading_seconds)
+        if good or is_private:
+            yield from self._send(held[:good], wait if is_private else lambda: None, keys)
+        if held[good:] and (error := fault(held[good : good + 1]) or fault(held)):
+            raise error
 
     def _send(
         self, steps: Sequence[Step], wait: Callable[[], None], keys: SealedArray | None = None
     ) -> Iterator[Delivered]:
+        """`steps` are the first of those that are held."""
         lots, bookmark = self._merged(steps), steps[-1][1] if steps else None
         after = self._bookmarks.get(bookmark.source) if bookmark else None
         place, sender = Following(bookmark, after, self._anew), self._courier.sender
@@ -157,17 +155,16 @@ class Stream:
         except BaseException:
             # What may have arrived is never sent again, and nor is what follows its bookmark.
             if sender.stored_rows + sender.rows_in_doubt > counted:
-                self._release(self._held if bookmark else steps)
+                self._release(len(self._held if bookmark else steps))
             raise
-        self._release(steps)
+        self._release(len(steps))
         if bookmark:
             self._bookmarks[bookmark.source], self._anew = bookmark, False
         if lots:
             yield delivered
 
-    def _release(self, steps: Sequence[Step]) -> None:
-        gone = set(map(id, steps))
-        self._held = [step for step in self._held if id(step) not in gone]
+    def _release(self, count: int) -> None:
+        del self._held[:count]
         self._held_bytes = sum(len(lines.content) for lines, _ in self._held if lines)
 
     def _merged(self, steps: Iterable[Step]) -> list[TablesData]:

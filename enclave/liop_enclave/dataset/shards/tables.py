@@ -86,6 +86,9 @@ class ShardTables(LiveTables):
     async def version(self) -> Version:
         return self.joined
 
+    async def own_version(self) -> Version:
+        return await self._own.version()
+
     async def own(self, batch: Mark) -> Version | None:
         """This shard's rows as of exactly that batch, unless it has moved on or lacks it."""
         self._apart_seconds = _APART_SECONDS
@@ -115,4 +118,6 @@ class ShardTables(LiveTables):
         for name, width in arrays(self._policy.tables[self.name_of(part)]).items():
             cells = array.array(_CODES[width], part.values[name])
             values[name] = array.array(_CODES[width], compress(cells, mine)).tobytes()
-        return replace(part, count=sum(mine), values=values)
+        others = sum(map(len, part.values.values())) - sum(map(len, values.values()))
+        # As large as the whole, so that the memory in use does not show our share.
+        return replace(part, count=sum(mine), values=values, padding=(*part.padding, bytes(others)))
