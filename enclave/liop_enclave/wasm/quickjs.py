@@ -1,13 +1,15 @@
 """The QuickJS module of the quickjs-rs wheel, cut off from its host, and our calls on it."""
 
+import ctypes
 import hashlib
 import importlib.util
 import struct
 import threading
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import wasmtime
+from wasmtime import _ffi
 
 from liop_enclave.data.buffers import SharedBuffer
 from liop_enclave.wasm import editing, runtime, short_loops
@@ -50,10 +52,10 @@ _EXPORTS = {
 }
 _LARGEST_CLAIM_BYTES = 2**30  # Rust aborts on a request for half the address space
 _U32 = struct.Struct("<I")
+_I32_VALUE = struct.Struct(f"<8xI{ctypes.sizeof(_ffi.wasmtime_val_t) - 12}x")  # kind 0 is i32
 
 _lock = threading.Lock()
 native_code: SharedBuffer | None = None
-_loaded: wasmtime.Module | None = None
 
 
 class EngineError(Exception):
@@ -64,20 +66,24 @@ def compile_once() -> SharedBuffer:
     """Native code, made once by the enclave and lent to workers. It takes seconds, and blocks."""
     global native_code
     with _lock:
-        if native_code is None:
-            module = wasmtime.Module(runtime.new_engine(parallel=True), self_contained())
-            native_code = SharedBuffer.of(memoryview(module.serialize()))
+        native_code = native_code or compiled(self_contained())
         return native_code
 
 
-def self_contained() -> bytes:
+def compiled(module: bytes) -> SharedBuffer:
+    native = wasmtime.Module(runtime.new_engine(parallel=True), module).serialize()
+    return SharedBuffer.of(memoryview(native))
+
+
+def self_contained(*, surcharged: bool = True) -> bytes:
     """The module with no imports. Imported functions are numbered first, so stubs put ahead of
-    its own functions leave every index as it was."""
+    its own functions leave every index as it was. Only a deadline needs the surcharge."""
     found = wasm_binary.sections(_original())
     imports = wasm_binary.imports(found)
     del found[Section.IMPORT]
-    bodies = wasm_binary.entries(found[Section.CODE], Reader.sized, 2**14, "functions")
-    editing.replace_bodies(found, [*map(short_loops.surcharged, bodies)])
+    if surcharged:
+        bodies = wasm_binary.entries(found[Section.CODE], Reader.sized, 2**14, "functions")
+        editing.replace_bodies(found, [*map(short_loops.surcharged, bodies)])
     stubs = " ".join(f"(func {_STUBS[name]})" for _, name, _ in imports)
     types = b"".join(leb128.unsigned(type_index) for _, _, type_index in imports)
     editing.add_entries(found, Section.FUNCTION, len(imports), first=types)
@@ -104,13 +110,15 @@ def _original() -> bytes:
 class Guest:
     """One instance of the engine. A JavaScript value is known by an integer handle."""
 
+    # A class serves one build of the engine.
+    _module: ClassVar[wasmtime.Module | None] = None
+
     def __init__(self, store: wasmtime.Store, code: SharedBuffer) -> None:
-        global _loaded
-        if _loaded is None:
-            # This runs what it is given, so it must only be given the result of compile_once().
-            _loaded = wasmtime.Module.deserialize(store.engine, bytes(code.view()))
+        # This runs what it is given, so it must only be given the result of compile_once().
+        module = self._module or wasmtime.Module.deserialize(store.engine, bytes(code.view()))
+        type(self)._module = module
         self.store = store
-        self.exports: Any = wasmtime.Instance(store, _loaded, []).exports(store)
+        self.exports: Any = wasmtime.Instance(store, module, []).exports(store)
         self.memory = runtime.Memory(store, self.exports["memory"])
 
     @property
@@ -123,7 +131,7 @@ class Guest:
         Otherwise the copies that growth leaves behind fill the heap. No page is touched."""
         size = min(size - 2 * runtime.PAGE_BYTES, _LARGEST_CLAIM_BYTES)  # the allocator rounds up
         if size > 0:
-            self._invoke("qjs_free", self._invoke("qjs_alloc", size), size)
+            self.perform("qjs_free", self._invoke("qjs_alloc", size), size)
 
     def allocate(self, size: int) -> int:
         return self._copy_in(bytes(size))
@@ -134,7 +142,7 @@ class Guest:
     def string(self, text: bytes | memoryview) -> int:
         address = self._copy_in(bytes(text))
         handle = self._invoke("new_string", address, len(text))
-        self._invoke("qjs_free", address, len(text))
+        self.perform("qjs_free", address, len(text))
         if not handle:
             raise EngineError
         return handle
@@ -151,11 +159,15 @@ class Guest:
         self._check("get_string", handle)
         return self.memory.view(self._invoke("qjs_last_ptr"), self._invoke("qjs_last_len"))
 
+    def perform(self, export: str, *arguments: int) -> None:
+        """For a function that has no result."""
+        self._invoke(export, *arguments, results=0)
+
     def _value_from(self, constructor: str, data: bytes | memoryview) -> int:
         slot = self._copy_in(_U32.pack(0) + data)
         self._check(constructor, slot + _U32.size, len(data), slot)
         handle = self._handle_at(slot)
-        self._invoke("qjs_free", slot, _U32.size + len(data))
+        self.perform("qjs_free", slot, _U32.size + len(data))
         return handle
 
     def _copy_in(self, data: bytes) -> int:
@@ -172,5 +184,24 @@ class Guest:
         if self._invoke(export, *arguments):
             raise EngineError
 
-    def _invoke(self, export: str, *arguments: int) -> int:
-        return int(self.exports[export](self.store, *arguments) or 0) & 0xFFFF_FFFF
+    def _invoke(self, export: str, *arguments: int, results: int = 1) -> int:
+        """wasmtime-py's own call looks up the types each time, which takes ten times as long.
+        wasmtime itself still checks them."""
+        given = (_ffi.wasmtime_val_t * len(arguments)).from_buffer_copy(
+            b"".join(map(_I32_VALUE.pack, arguments))
+        )
+        result, trap = _ffi.wasmtime_val_t(), ctypes.POINTER(_ffi.wasm_trap_t)()
+        error = _ffi.wasmtime_func_call(
+            self.store._context(),
+            self.exports[export]._func,
+            given,
+            len(given),
+            result,
+            results,
+            trap,
+        )
+        if error:
+            raise wasmtime.WasmtimeError._from_ptr(error)
+        if trap:
+            raise wasmtime.Trap._from_ptr(trap)
+        return int(result.of.i32) & 0xFFFF_FFFF

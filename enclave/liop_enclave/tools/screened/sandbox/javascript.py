@@ -15,10 +15,11 @@ from msgspec import json, msgpack
 
 from liop_enclave.data.buffers import SharedBuffer
 from liop_enclave.tools.screened import limits
+from liop_enclave.tools.screened.sandbox.engine import Guest
 from liop_enclave.tools.screened.sandbox.messages import Failure, Projection, RunRequest, RunResult
 from liop_enclave.tools.screened.sandbox.projection import LentColumn, unpack
 from liop_enclave.wasm import runtime
-from liop_enclave.wasm.quickjs import EngineError, Guest
+from liop_enclave.wasm.quickjs import EngineError
 from liop_protocol.stored.table import MISSING_PSEUDONYM
 
 _PRELUDE = resources.files(__package__).joinpath("prelude.js").read_text()
@@ -84,11 +85,12 @@ def _load_tables(
         for column in columns:
             encoding, cells = _encode(column, numbers)
             add = _operation(guest, "addColumn", name=column.name, encoding=encoding)
-            guest.call(entry, add, guest.array_buffer(cells), guest.string(column.labels()))
-        finish = _operation(
-            guest, "finishTable", name=table.name, rows=table.rows, others=table.withheld
-        )
-        guest.call(entry, finish)
+            parts = guest.call(entry, add, guest.array_buffer(cells), guest.string(column.labels()))
+            guest.perform("finish_column", parts)
+        begin = _operation(guest, "startRecords", rows=table.rows, others=table.withheld)
+        guest.perform("make_records", guest.call(entry, begin))
+        finish = _operation(guest, "finishTable", name=table.name)
+        guest.perform("make_read_only", guest.call(entry, finish))
     several = projection.has_several_tables
     guest.call(
         entry, _operation(guest, "finishDataset", others=projection.withheld, several=several)
@@ -100,9 +102,6 @@ def _encode(column: LentColumn, numbers: dict[int, int]) -> tuple[str, bytes | m
         # Only which cells are equal enters the guest. A hash would be the same in every query.
         dense = array("I", (numbers.setdefault(cell, len(numbers)) for cell in column.cells()))
         return "pseudonym", dense.tobytes()
-    if column.spec.type == "integer":
-        with contextlib.suppress(ValueError, OverflowError):  # a cell is missing, or past 32 bits
-            return "whole", array("i", map(int, column.cells())).tobytes()
     is_number = column.spec.type in ("integer", "decimal")
     return "number" if is_number else column.spec.type, column.cells().cast("B")
 

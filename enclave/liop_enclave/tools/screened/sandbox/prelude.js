@@ -51,24 +51,16 @@
   const withheldTables = create(null);
   const recordsOf = create(withheldTables);
   const columnsOf = create(withheldTables);
-  let hasSeveralTables, withheld, columns; // the last two are those of the table that is loading
+  let hasSeveralTables;
+  let withheld, columns, dense; // of the table that is loading
   const pseudonyms = [null];
   const DAY = 86400000;
   const MOST_ARGUMENTS = 4096;
 
   // Each takes a column as the host encodes it, and gives its values. The interpreter is slow, so
-  // the usual kinds make no call of ours for each row.
+  // the usual kinds leave the work on each row to finish_column in rows.wat.
   const decoders = {
-    whole: (buffer) => listOf(new Int32Array(buffer)),
-    number(buffer) {
-      const values = listOf(new Float64Array(buffer));
-      for (let row = values.length; row--; ) {
-        const cell = values[row];
-        if (cell !== cell) values[row] = null;
-        else if ((cell | 0) === cell) values[row] = cell | 0; // the engine is faster on integers
-      }
-      return values;
-    },
+    number: (buffer) => listOf(new Float64Array(buffer)),
     timestamp: (buffer) =>
       listOf(new Float64Array(buffer)).map((at) => (at === at ? new Date(at).toISOString() : null)),
     date(buffer) {
@@ -76,9 +68,9 @@
       const spell = (day) => (days[day] = new Date(day * DAY).toISOString().slice(0, -14));
       return listOf(new Int32Array(buffer)).map((day) => (day in days ? days[day] : spell(day)));
     },
-    boolean: (buffer) => lookUp(new Uint8Array(buffer), [false, true]),
-    category: (buffer, labels) => lookUp(new Uint16Array(buffer), parse(labels)),
-    text: (buffer, strings) => lookUp(new Uint32Array(buffer), parse(strings)),
+    boolean: (buffer) => listOf(new Uint8Array(buffer)),
+    category: (buffer) => listOf(new Uint16Array(buffer)),
+    text: (buffer) => listOf(new Uint32Array(buffer)),
     // They are numbered from 1 in order of appearance, and 0 is missing.
     pseudonym: (buffer) =>
       listOf(new Uint32Array(buffer)).map((n) => (n ? (pseudonyms[n] ??= new Pseudonym(n)) : null)),
@@ -89,12 +81,6 @@
     for (let at = 0; at < cells.length; at += MOST_ARGUMENTS) {
       values.push.apply(values, cells.subarray(at, at + MOST_ARGUMENTS));
     }
-    return values;
-  }
-
-  function lookUp(cells, labels) {
-    const values = listOf(cells);
-    for (let row = values.length; row--; ) values[row] = labels[values[row]] ?? null;
     return values;
   }
 
@@ -114,42 +100,35 @@
   }
 
   function addColumn({ name, encoding }, buffer, labels) {
-    const values = decoders[encoding](buffer, labels);
+    const values = decoders[encoding](buffer);
     buffer.transfer(0); // frees the bytes, although the host still has a handle
     defineProperty(columns, name, { value: values, enumerable: true });
+    if (encoding === "category" || encoding === "text") return [values, parse(labels)];
+    return [values, encoding === "boolean" ? [false, true] : null];
   }
 
-  // Frozen records. Object.freeze would give each a private copy of its layout, and triple its size.
-  function recordsFrom(names, rows) {
-    const fields = create(null);
-    // The engine shares a layout only while some object has it, and a record passes through these.
-    const layouts = [create(withheld)];
-    for (const name of names) {
-      fields[name] = { __proto__: null, value: null, enumerable: true };
-      layouts.push(create(withheld, fields));
-    }
-    // The loop over the columns is written out. They go by number, so no name becomes code.
-    const each = (write) => names.map((_, number) => write(number)).join("");
-    const build = evaluate(`(rows, create, close, withheld, fields${each((n) => `, f${n}, c${n}`)}) => {
-      const records = [];
-      for (let row = 0; row < rows; row++) {
-        ${each((n) => `f${n}.value = c${n}[row];`)}
-        records[row] = close(create(withheld, fields));
-      }
-      return records;
-    }`);
-    const parts = names.flatMap((name) => [fields[name], columns[name]]);
-    return build(rows, create, Object.preventExtensions, withheld, fields, ...parts);
-  }
-
-  function finishTable({ name, rows, others }) {
+  // For make_records. Object.freeze would give the model a layout that cannot be shared.
+  function startRecords({ rows, others }) {
     withhold(withheld, "column", others);
-    const records = recordsFrom(Object.keys(columns), rows);
+    const model = create(withheld);
+    for (const name of Object.keys(columns)) {
+      defineProperty(model, name, { value: null, enumerable: true });
+    }
+    dense = listOf(new Uint8Array(rows));
+    return [dense, model, ...Object.values(columns)];
+  }
+
+  // For make_read_only, which ends the freezing of the array that this gives.
+  function finishTable({ name }) {
     defineProperty(columnsOf, name, { value: freeze(columns), enumerable: true });
-    // The engine keeps a frozen array as a hash table, so loops walk a plain copy that stays hidden.
-    const dense = records.slice();
-    defineProperty(records, Symbol.iterator, { value: freeze(() => dense.values()) });
-    defineProperty(recordsOf, name, { value: freeze(records), enumerable: true });
+    // The engine keeps a frozen array as a hash table, so loops walk a plain one that stays hidden.
+    const hidden = dense;
+    const records = hidden.toSpliced(0, 0);
+    defineProperty(records, Symbol.iterator, { value: freeze(() => hidden.values()) });
+    defineProperty(records, "length", { writable: false });
+    if (records.length) defineProperty(records, 0, { writable: false }); // makes the hash table
+    defineProperty(recordsOf, name, { value: Object.preventExtensions(records), enumerable: true });
+    return records;
   }
 
   function finishDataset({ others, several }) {
@@ -303,6 +282,7 @@
   const operations = {
     startTable,
     addColumn,
+    startRecords,
     finishTable,
     finishDataset,
     lockDown,

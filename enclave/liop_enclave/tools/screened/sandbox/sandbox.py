@@ -15,12 +15,11 @@ from liop_enclave.data.cache import Cache
 from liop_enclave.data.version import Tables
 from liop_enclave.tools.screened import guardian, limits
 from liop_enclave.tools.screened.folders import Folder
-from liop_enclave.tools.screened.sandbox import javascript, mapped, wasi
+from liop_enclave.tools.screened.sandbox import engine, javascript, mapped, wasi
 from liop_enclave.tools.screened.sandbox.messages import Failure, RunRequest, RunResult, WakeInput
 from liop_enclave.tools.screened.sandbox.projection import pack
 from liop_enclave.tools.screened.sandbox.run import Run
 from liop_enclave.tools.screened.selection import Selection
-from liop_enclave.wasm import quickjs
 from liop_enclave.workers import Handler, Pool, Worker, WorkerFailure
 from liop_protocol.errors import RefusedError, Rule
 from liop_protocol.limits import MIB
@@ -167,7 +166,7 @@ class Sandbox:
         return self._settings.heap_mb * MIB
 
     async def _snapshot(self, tables: Tables, selection: Selection) -> list[SharedBuffer]:
-        native_code = quickjs.native_code or await asyncio.to_thread(quickjs.compile_once)
+        native_code = engine.native_code or await asyncio.to_thread(engine.compile_once)
         return [await self._image(javascript.load, tables, selection, native_code), native_code]
 
     async def _image(
