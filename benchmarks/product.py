@@ -26,7 +26,8 @@ from benchmarks import study
 from benchmarks.patients import CONDITIONS, ROW_BYTES, frame_of, policy_of, serving
 from liop.analyst import unattested
 from liop.connection.transport import Transport
-from liop_enclave.wasm import quickjs, runtime
+from liop_enclave.tools.screened.sandbox import engine
+from liop_enclave.wasm import runtime
 from liop_protocol.errors import RefusedError
 from liop_simulator.node import SimulatedNode
 from tests.support.node import memory_mib
@@ -145,7 +146,7 @@ async def million_rows(script, rows):
             quickjs_rs.Runtime(memory_limit=2**30) as unmetered_runtime,
             unmetered_runtime.new_context(timeout=600) as unmetered,
         ):
-            metered = quickjs.Guest(store, quickjs.compile_once())
+            metered = engine.Guest(store, engine.compile_once())
             metered.evaluate(RECORDS.replace("ROWS", str(rows)))
             unmetered.eval(RECORDS.replace("ROWS", str(rows)))
             ours, *theirs = await median_seconds(

@@ -20,6 +20,7 @@ _CONNECT_SECONDS = 10.0
 # Longer than the longest pause, so that a call finds an enclave which has just come back.
 _WAIT_FOR_LINK_SECONDS = 3.0
 _HEALTH_SECONDS = 5.0
+_READ_BYTES = 64 * limits.KIB
 
 
 def parse_address(address: str) -> tuple[socket.AddressFamily, str | tuple[int, int]]:
@@ -39,7 +40,10 @@ async def connect(address: str) -> tuple[asyncio.StreamReader, asyncio.StreamWri
     except BaseException:
         connection.close()
         raise
-    return await asyncio.open_connection(sock=connection, limit=limits.MIB)
+    reader, writer = await asyncio.open_connection(sock=connection, limit=limits.MIB)
+    # For each read asyncio asks for 256 KiB, which malloc maps and unmaps again.
+    writer.transport.max_size = _READ_BYTES  # type: ignore[attr-defined]
+    return reader, writer
 
 
 class EnclaveLink:

@@ -40,9 +40,13 @@ def print_line(line: dict[str, Any]) -> None:
 
 def append_to(path: Path) -> Sink:
     def write(line: dict[str, Any]) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("a") as file:  # opened each time, so that it can be rotated
-            file.write(json.dumps(line) + "\n")
+        try:
+            file = path.open("ab", buffering=0)  # opened each time, so that it can be rotated
+        except FileNotFoundError:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            file = path.open("ab", buffering=0)
+        with file:
+            file.write(json.dumps(line).encode() + b"\n")
 
     return write
 

@@ -39,6 +39,9 @@ log = logging.getLogger("liop_parent")
 
 _GRPC_OPTIONS = [
     ("grpc.max_receive_message_length", limits.MAX_MESSAGE_BYTES),
+    # A fixed window. To adjust one, gRPC pings the caller at every call.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", limits.MAX_MESSAGE_BYTES),
     ("grpc.so_reuseport", 0),  # or a second parent would silently share the port
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", 30_000),

@@ -25,6 +25,8 @@ _FROM = (
     "SELECT position, CAST(record AS BLOB) FROM records "
     "WHERE dataset = ? AND position >= ? ORDER BY position"
 )
+_LAST_ROWS = """
+SELECT ifnull((SELECT max(rowid) FROM records), 0) + ifnull((SELECT max(rowid) FROM blobs), 0)"""
 
 
 class LedgerFile:
@@ -62,7 +64,7 @@ class LedgerFile:
             self._db.execute(_SCHEMA)
             self._db.execute(f"PRAGMA user_version = {FORMAT}")
         self._db.execute(_BLOBS)
-        self._checked = self._state()
+        self._checked = self._one("PRAGMA data_version"), self._one(_LAST_ROWS)
 
     def read(self, dataset: str, start: int) -> list[bytes]:
         page, size = [], 0
@@ -76,14 +78,15 @@ class LedgerFile:
     def append(self, dataset: str, start: int, previous: bytes, records: tuple[bytes, ...]) -> bool:
         self._db.execute("BEGIN IMMEDIATE")
         with self._db:
-            self._notice_edits(dataset)
+            version = self._one("PRAGMA data_version")
+            self._notice_edits(dataset, version)
             tail = self._db.execute(_FROM + " LIMIT 2", (dataset, start - 1)).fetchall()
             found = [(position, record_hash(record)) for position, record in tail]
             if found != ([(start - 1, previous)] if start else []):
                 return False
             rows = [(dataset, position, record) for position, record in enumerate(records, start)]
             self._db.executemany("INSERT INTO records VALUES (?, ?, ?)", rows)
-            state = self._state()
+            state = version, self._one(_LAST_ROWS)
         self._checked = state
         return True
 
@@ -98,21 +101,16 @@ class LedgerFile:
     def close(self) -> None:
         self._db.close()
 
-    def _notice_edits(self, dataset: str) -> None:
+    def _notice_edits(self, dataset: str, version: int) -> None:
         """The enclave would notice only at its next start, when more would be lost."""
-        (version, last_row), (checked_version, checked_row) = self._state(), self._checked
-        if version == checked_version or last_row > checked_row:
+        checked_version, checked_rows = self._checked
+        if version == checked_version or self._one(_LAST_ROWS) > checked_rows:
             return  # nobody else wrote, or another node appended
         previous = GENESIS
         for position, record in self._db.execute(_FROM, (dataset, 0)):
             if unauthenticated_entry(record).previous != previous.hex():
                 raise VerificationError(f"the ledger was edited at or before record {position}")
             previous = record_hash(record)
-
-    def _state(self) -> tuple[int, int]:
-        tables = "records", "blobs"
-        last_rows = (self._one(f"SELECT max(rowid) FROM {table}") for table in tables)  # noqa: S608
-        return self._one("PRAGMA data_version"), sum(last_rows)
 
     def _one(self, sql: str) -> int:
         return int(self._db.execute(sql).fetchone()[0] or 0)

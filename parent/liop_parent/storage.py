@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import sqlite3
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -63,6 +64,7 @@ class LedgerServer:
         self._audit_sinks = audit_sinks
         self._thread = ThreadPoolExecutor(1, "ledger")
         self._audit_thread = ThreadPoolExecutor(1, "audit")
+        self._unaudited: deque[Sequence[bytes]] = deque()
         self.handlers: dict[Method, Handler] = {
             Method.LEDGER_READ: self._read,
             Method.LEDGER_APPEND: self._append,
@@ -73,6 +75,7 @@ class LedgerServer:
 
     def close(self) -> None:
         self._thread.shutdown()
+        self._copy_to_audit_log()
         self._audit_thread.shutdown()
         self._store.close()
 
@@ -86,10 +89,14 @@ class LedgerServer:
 
         def append() -> bool:
             if written := self._store.append(request):
-                self._copy_to_audit_log(request.records)
+                self._unaudited.append(request.records)
             return written
 
-        return codec.encode(await blocking(self._thread, "write failed", append))
+        try:
+            return codec.encode(await blocking(self._thread, "write failed", append))
+        finally:
+            # Once the reply has left, or the audit thread would hold up the query.
+            asyncio.get_running_loop().call_soon(self._copy_to_audit_log)
 
     async def _read_blob(self, body: bytes) -> bytes:
         read = partial(self._store.read_blob, codec.decode(body, Blob, "the call"))
@@ -102,11 +109,13 @@ class LedgerServer:
 
     async def _audit(self, body: bytes) -> bytes:
         """Records that the enclave wrote to a store of its own."""
-        self._copy_to_audit_log(codec.decode(body, tuple[bytes, ...], "the call"))
+        self._unaudited.append(codec.decode(body, tuple[bytes, ...], "the call"))
+        self._copy_to_audit_log()
         return b""
 
-    def _copy_to_audit_log(self, records: Sequence[bytes]) -> None:
-        self._audit_thread.submit(logs.audit, records, self._audit_sinks)
+    def _copy_to_audit_log(self) -> None:
+        while self._unaudited:
+            self._audit_thread.submit(logs.audit, self._unaudited.popleft(), self._audit_sinks)
 
 
 async def blocking(thread: ThreadPoolExecutor | None, failure: str, work: Callable[[], T]) -> T:

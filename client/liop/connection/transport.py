@@ -23,6 +23,9 @@ Response = TypeVar("Response", bound=Message)
 
 _OPTIONS = [
     ("grpc.max_receive_message_length", limits.MAX_MESSAGE_BYTES),
+    # A fixed window. To adjust one, gRPC pings the parent at every call.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", limits.MAX_MESSAGE_BYTES),
     # Its own connection, so that a balancer keeps a session on one enclave.
     ("grpc.use_local_subchannel_pool", 1),
     # A call that may have been charged is never sent again behind the caller's back.
