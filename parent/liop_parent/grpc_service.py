@@ -79,6 +79,7 @@ class GrpcService:
             "NegotiateIntent": unary(self._negotiate),
             "OpenSession": unary(self._open_session),
             "ExecuteLogic": stream(self._execute),
+            "ExecuteEach": grpc.stream_stream_rpc_method_handler(self._execute_each),
         }
         health: dict[str, Any] = {
             "Check": unary(self._check, *codecs),
@@ -99,6 +100,12 @@ class GrpcService:
 
     async def _execute_once(self, request: bytes, context: Context) -> bytes:
         return await self._relay(Method.EXECUTE, request, context)
+
+    async def _execute_each(self, requests: AsyncIterator[bytes], context: Context) -> None:
+        async for request in requests:
+            await context.write(await self._execute_once(request, context))
+            if self._stopping:
+                return
 
     async def _execute(self, request: bytes, context: Context) -> AsyncIterator[bytes]:
         reply = await self._execute_once(request, context)

@@ -1,7 +1,5 @@
 """gRPC to a parent. Nothing that it says by itself, errors included, is trusted."""
 
-import asyncio
-import contextlib
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -9,12 +7,14 @@ import grpc
 from google.protobuf.message import DecodeError, Message
 
 from liop.connection.forks import PerProcess
+from liop.connection.lanes import Lanes, waker
 from liop.connection.profile import Tls
 from liop.connection.streaming import Replies
 from liop.disk.files import read_bytes
 from liop_protocol import limits
 from liop_protocol.errors import BusyError, FormatError, UnavailableError
 from liop_protocol.link.frames import printable
+from liop_protocol.liop_pb2 import LogicRequest
 from liop_protocol.unmeasured import file_limits
 from liop_protocol.unmeasured.address import split_address
 from liop_protocol.unmeasured.single_reply import SINGLE_REPLY
@@ -43,9 +43,15 @@ class SessionLostError(UnavailableError):
     """The node says that it does not know the session, and so has not opened the request."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Line:
-    channel: grpc.Channel | None = None
+    channel: grpc.Channel
+    lanes: Lanes
+
+
+@dataclass
+class _Current:
+    line: _Line | None = None
 
 
 class Transport:
@@ -58,7 +64,7 @@ class Transport:
             channel_credentials(tls)  # a missing file is reported now
         self._tls = tls
         self._timeout = timeout
-        self._line = PerProcess(_Line)
+        self._current = PerProcess(_Current)
 
     async def call(
         self,
@@ -68,21 +74,15 @@ class Transport:
         *,
         metadata: tuple[tuple[str, str], ...] = (),
     ) -> Response:
-        loop, done = asyncio.get_running_loop(), asyncio.Event()
-
-        def wake(_: object) -> None:
-            with contextlib.suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(done.set)
-
-        # ExecuteLogic streams exactly one message, which on the wire is a unary reply.
-        stub: Any = self._connect().unary_unary(f"/liop.v1.LogicMesh/{method}")
-        metadata += (SINGLE_REPLY,)
-        call = stub.future(request.SerializeToString(), timeout=self._timeout, metadata=metadata)
-        call.add_done_callback(wake)
+        body, reply = request.SerializeToString(), None
         try:
-            await done.wait()
-            return response.FromString(call.result() or b"")
-        except (grpc.RpcError, grpc.FutureCancelledError) as error:
+            # Only a sealed request is safe to send again, as a lane's may have to be.
+            if isinstance(request, LogicRequest) and request.sealed_request:
+                reply = await self._connect().lanes.ask(body, self._timeout)
+            if reply is None:
+                reply = await self._call_once(method, body, metadata)
+            return response.FromString(reply)
+        except (grpc.RpcError, grpc.FutureCancelledError, TimeoutError) as error:
             failure = self._translate(error)
             if isinstance(failure, UnavailableError):
                 # Whatever the status says: the parent writes it.
@@ -90,12 +90,10 @@ class Transport:
             raise failure from None
         except DecodeError:
             raise FormatError("the node's reply is not valid protobuf") from None
-        finally:
-            call.cancel()
 
     def stream(self, request: Message) -> Replies:
         """An ExecuteLogic call that stays open, with no deadline."""
-        stub: Any = self._connect().unary_stream("/liop.v1.LogicMesh/ExecuteLogic")
+        stub: Any = self._connect().channel.unary_stream("/liop.v1.LogicMesh/ExecuteLogic")
 
         def translate(error: grpc.RpcError) -> Exception:
             failure = self._translate(error)
@@ -106,23 +104,40 @@ class Transport:
         return Replies(stub(request.SerializeToString()), translate)
 
     def close(self) -> None:
-        line = self._line.own
-        if line.channel:
-            line.channel.close()
-            line.channel = None
+        current = self._current.own
+        if current.line:
+            current.line.channel.close()
+            current.line = None
 
-    def _connect(self) -> grpc.Channel:
-        line = self._line.own
-        if line.channel is None:
+    async def _call_once(
+        self, method: str, body: bytes, metadata: tuple[tuple[str, str], ...]
+    ) -> bytes:
+        # ExecuteLogic streams exactly one message, which on the wire is a unary reply.
+        stub: Any = self._connect().channel.unary_unary(f"/liop.v1.LogicMesh/{method}")
+        done, wake = waker()
+        call = stub.future(body, timeout=self._timeout, metadata=(*metadata, SINGLE_REPLY))
+        call.add_done_callback(wake)
+        try:
+            await done.wait()
+            return bytes(call.result() or b"")
+        finally:
+            call.cancel()
+
+    def _connect(self) -> _Line:
+        current = self._current.own
+        if current.line is None:
             target = f"dns:///{self.address}"
-            line.channel = (
+            channel = (
                 grpc.secure_channel(target, channel_credentials(self._tls), _OPTIONS)
                 if self._tls
                 else grpc.insecure_channel(target, _OPTIONS)
             )
-        return line.channel
+            current.line = _Line(channel, Lanes(channel))
+        return current.line
 
-    def _translate(self, error: grpc.RpcError | grpc.FutureCancelledError) -> Exception:
+    def _translate(self, error: grpc.RpcError | grpc.FutureCancelledError | TimeoutError) -> Exception:
+        if isinstance(error, TimeoutError):
+            return UnavailableError(f"{self.address} gave no answer (deadline_exceeded)")
         if isinstance(error, grpc.FutureCancelledError):
             return UnavailableError("the client was closed during the call")
         code, details = error.code(), printable((error.details() or "")[:300])
@@ -134,7 +149,7 @@ class Transport:
         if code is grpc.StatusCode.UNAVAILABLE:
             # A fresh channel dials at once; this one would sit out its back-off. Calls in
             # flight keep the old one alive until they end.
-            self._line.own.channel = None
+            self._current.own.line = None
             if "Connection refused" in details:
                 message = f"{self.address} gave no answer: connection refused. Is the node running?"
         return UnavailableError(message)
