@@ -8,7 +8,7 @@ from liop_enclave.nitro.nsm import Nsm
 from liop_enclave.node import Node
 from liop_protocol import limits
 from liop_protocol.descriptors import raise_descriptor_limit
-from liop_protocol.errors import FormatError, UnavailableError
+from liop_protocol.errors import UnavailableError
 from liop_protocol.link.frames import FaultError, Handler, Link, Method
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class _Links:
             cause = next(causes, "a failure; see its log")
             raise FaultError(error.fault, f"the parent reports {cause}") from None
 
-    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def accept(self) -> Link:
         def noticing(handler: Handler) -> Handler:
             async def handle(body: bytes) -> bytes:
                 self._links.sort(key=lambda other: other is link)
@@ -57,18 +57,18 @@ class _Links:
 
             return handle
 
-        handlers = {method: noticing(handler) for method, handler in self.node.handlers.items()}
-        link = Link(reader, writer, handlers)
+        def forget(ended: asyncio.Future[str | None]) -> None:
+            if complaint := ended.result():
+                log.warning("dropped a connection: %s", complaint)
+            if link in self._links:
+                self._links.remove(link)
+
+        link = Link({method: noticing(handler) for method, handler in self.node.handlers.items()})
+        link.ended.add_done_callback(forget)
         if len(self._links) >= limits.MAX_LINKS:
             self._links.pop(0).close()
         self._links.insert(0, link)
-        try:
-            await link.run()
-        except FormatError as error:
-            log.warning("dropped a connection: %s", error)
-        finally:
-            if link in self._links:
-                self._links.remove(link)
+        return link
 
 
 async def serve(nsm: Nsm, listener: socket.socket) -> None:
@@ -76,7 +76,7 @@ async def serve(nsm: Nsm, listener: socket.socket) -> None:
     # Each column is a descriptor, and two versions are open while one replaces the other.
     raise_descriptor_limit()
     links = _Links(nsm)
-    server = await asyncio.start_server(links.serve, sock=listener, limit=limits.MIB)
+    server = await asyncio.get_running_loop().create_server(links.accept, sock=listener)
     try:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)

@@ -31,19 +31,19 @@ def parse_address(address: str) -> tuple[socket.AddressFamily, str | tuple[int, 
     raise InputError(f"the enclave's address is vsock://CID:PORT or unix://PATH, not {address!r}")
 
 
-async def connect(address: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+async def connect(address: str, handlers: Mapping[Method, Handler]) -> Link:
     family, target = parse_address(address)
-    connection = socket.socket(family, socket.SOCK_STREAM)
+    loop, connection = asyncio.get_running_loop(), socket.socket(family, socket.SOCK_STREAM)
     try:
         connection.setblocking(False)
-        await asyncio.get_running_loop().sock_connect(connection, target)
+        await loop.sock_connect(connection, target)
     except BaseException:
         connection.close()
         raise
-    reader, writer = await asyncio.open_connection(sock=connection, limit=limits.MIB)
-    # For each read asyncio asks for 256 KiB, which malloc maps and unmaps again.
-    writer.transport.max_size = _READ_BYTES  # type: ignore[attr-defined]
-    return reader, writer
+    transport, link = await loop.create_connection(lambda: Link(handlers), sock=connection)
+    # Otherwise asyncio asks for 256 KiB at each read, which malloc maps and unmaps again.
+    transport.max_size = _READ_BYTES  # type: ignore[attr-defined]
+    return link
 
 
 class EnclaveLink:
@@ -107,13 +107,15 @@ class EnclaveLink:
             pause = min(1.5 * pause, _LONGEST_PAUSE_SECONDS)
 
     async def _serve_one_connection(self) -> None:
-        streams = await asyncio.wait_for(connect(self._address), _CONNECT_SECONDS)
-        self._link = Link(*streams, self._handlers)
+        link = await asyncio.wait_for(connect(self._address, self._handlers), _CONNECT_SECONDS)
+        self._link = link
         self._up.set()
         log.info("enclave connected")
         try:
-            await self._link.run()
+            if complaint := await link.ended:
+                raise FormatError(complaint)
         finally:
+            link.close()
             self._link = None
             self._up.clear()
             log.info("enclave disconnected")

@@ -14,6 +14,7 @@ from liop_simulator.authority import Authority
 from liop_simulator.qemu import boot, resigning
 from liop_simulator.qemu.vsock import Op, Packet, Parent
 from tests.support import eif_parts as parts
+from tests.support.links import link_over
 from tests.support.shared import shared
 
 
@@ -72,7 +73,8 @@ async def test_closed_ports_refuse_in_both_directions(sent):
 
 
 async def pipe():
-    return [await asyncio.open_unix_connection(sock=end) for end in socket.socketpair()]
+    raw, wrapped = socket.socketpair()
+    return raw, await asyncio.open_unix_connection(sock=wrapped)
 
 
 async def test_qemus_document_verifies_once_signed_and_keeps_its_pcrs(tmp_path):
@@ -85,12 +87,12 @@ async def test_qemus_document_verifies_once_signed_and_keeps_its_pcrs(tmp_path):
     async def answer(_):
         return body
 
-    (parent_end, near), (far, guest_end) = await pipe(), await pipe()
-    parent = frames.Link(*parent_end, {})
-    guest = frames.Link(
-        *guest_end, {frames.Method.NEGOTIATE: answer, frames.Method.EXECUTE: answer}
+    (parent_end, near), (guest_end, far) = await pipe(), await pipe()
+    parent = await link_over(parent_end, {})
+    guest = await link_over(
+        guest_end, {frames.Method.NEGOTIATE: answer, frames.Method.EXECUTE: answer}
     )
-    running = asyncio.gather(parent.run(), guest.run(), resigning.relay(near, far, authority))
+    running = asyncio.gather(parent.ended, resigning.relay(near, far, authority))
     response = IntentResponse.FromString(await parent.call(frames.Method.NEGOTIATE, b""))
     assert await parent.call(frames.Method.EXECUTE, b"") == body
     guest.close()

@@ -22,7 +22,7 @@ from liop_enclave.tools.screened import guardian
 from liop_enclave.tools.screened.shield import survey, values
 from liop_gateway.mesh import addresses, advertisement
 from liop_protocol import codec
-from liop_protocol.link.frames import HEADER, Kind, read_frame
+from liop_protocol.link.frames import HEADER, Kind, take_frame
 from liop_protocol.logic import Logic, parse_logic
 from liop_protocol.session import v1
 from liop_protocol.session.messages import Request
@@ -71,10 +71,8 @@ def document(data):
 
 
 def frame(data):
-    reader = asyncio.StreamReader(loop=LOOP)
-    reader.feed_data(data)
-    reader.feed_eof()
-    while LOOP.run_until_complete(read_frame(reader)):
+    unread = bytearray(data)
+    while take_frame(unread):
         pass
 
 

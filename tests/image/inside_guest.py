@@ -40,16 +40,15 @@ async def connect_through_vsock():
     refusals, descriptors = 0, open_files()
     while True:
         try:
-            peer = frames.Link(*await connect(ADDRESS), {})
+            peer = await connect(ADDRESS, {})
             break
         except ConnectionError:
             refusals += 1
             await asyncio.sleep(0.05)
     leaked = open_files() - descriptors - 1
-    reading = asyncio.create_task(peer.run())
     request = liop_pb2.IntentRequest(nonce=bytes(range(32))).SerializeToString()
     reply = liop_pb2.IntentResponse.FromString(await peer.call(frames.Method.NEGOTIATE, request))
-    reading.cancel()
+    peer.close()
     document = cbor2.loads(cbor2.loads(reply.attestation_document)[2])
     pcrs = {index: value.hex() for index, value in document["pcrs"].items()}
     return {"refusals": refusals, "leaked": leaked, "nonce": document["nonce"].hex(), "pcrs": pcrs}

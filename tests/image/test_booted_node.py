@@ -7,6 +7,7 @@ import pytest
 
 import liop
 from liop_eif import describe
+from liop_parent.enclave_link import connect
 from liop_protocol.link import frames
 from liop_simulator.node import SimulatedNode
 from tests.support.image import build_image, copy_source
@@ -94,12 +95,11 @@ def test_connections_dropped_at_every_offset_of_a_frame_do_no_harm(node):
 
 async def test_the_largest_frames_cross_vsock_on_several_connections_at_once(node):
     async def send_large_frame():
-        peer = frames.Link(*await asyncio.open_unix_connection(node.enclave_socket), {})
-        reading = asyncio.create_task(peer.run())
+        peer = await connect(f"unix://{node.enclave_socket}", {})
         try:
             return await peer.call(frames.Method.HEALTH, bytes(4 * 2**20))
         finally:
-            reading.cancel()
+            peer.close()
 
     replies = await asyncio.gather(*(send_large_frame() for _ in range(4)))
     assert all(b"dataset_version" in reply for reply in replies)

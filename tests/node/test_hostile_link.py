@@ -12,13 +12,14 @@ from liop.connection.sessions import Connection
 from liop_enclave.server import serve
 from liop_enclave.tools.screened.sandbox import wasi
 from liop_protocol import codec
-from liop_protocol.link.frames import Fault, FaultError, Link, Method
+from liop_protocol.link.frames import Fault, FaultError, Method
 from liop_protocol.link.parent_calls import ReadBundle
 from liop_protocol.session.messages import Unlock
 from liop_protocol.unmeasured.trusted.sealing import data_key
 from liop_simulator.authority import Authority
 from liop_simulator.nsm import SIMULATED_PCR0, SimulatedNsm
 from tests.support.bundles import POLICY, sealed_bytes, split
+from tests.support.links import link_over
 from tests.support.wasm import printing
 
 OWNER = liop.SecretKey.generate()
@@ -81,12 +82,11 @@ async def parent(tmp_path):
     listener = socket.create_server(("127.0.0.1", 0))
     enclave = asyncio.create_task(serve(SimulatedNsm(authority), listener))
     handlers = {method: lambda body, m=method: parent.handle(m, body) for method in Method}
-    parent.link = Link(*await asyncio.open_connection(*listener.getsockname()), handlers)
-    running = asyncio.create_task(parent.link.run())
+    parent.link = await link_over(socket.create_connection(listener.getsockname()), handlers)
     yield parent
     parent.link.close()
     enclave.cancel()
-    await asyncio.wait([running, enclave])
+    await asyncio.wait([enclave])
 
 
 async def test_no_policy_brings_logic_into_the_process_that_can_attest(parent, monkeypatch):

@@ -9,19 +9,19 @@ from hypothesis import strategies as st
 
 from liop_protocol import limits
 from liop_protocol.errors import FormatError, UnavailableError
-from liop_protocol.link.frames import HEADER, Fault, FaultError, Kind, Link, Method, read_frame
+from liop_protocol.link.frames import HEADER, Fault, FaultError, Kind, Method, take_frame
+from tests.support.links import link_over
 
 FRAME = HEADER.pack(5, Kind.CALL, Method.HEALTH, 1) + b"hello"
 
 
 @contextlib.asynccontextmanager
 async def linked(handlers, pair=None):
-    ends = [await asyncio.open_connection(sock=end) for end in pair or socket.socketpair()]
-    caller, server = Link(*ends[0], {}), Link(*ends[1], handlers)
-    tasks = [asyncio.create_task(link.run()) for link in (caller, server)]
+    near, far = pair or socket.socketpair()
+    caller, server = await link_over(near, {}), await link_over(far, handlers)
     yield caller, server
     caller.close()
-    await asyncio.gather(*tasks)
+    await server.ended
 
 
 @contextlib.asynccontextmanager
@@ -50,11 +50,14 @@ async def garbling_vsock():
         await asyncio.gather(*tasks)
 
 
-async def parse(data):
-    reader = asyncio.StreamReader()
-    reader.feed_data(data)
-    reader.feed_eof()
-    return await read_frame(reader)
+async def complaint_about(data, *, then_leave=False):
+    ours, theirs = socket.socketpair()
+    with theirs:
+        link = await link_over(ours, {})
+        theirs.sendall(data)
+        if then_leave:
+            theirs.shutdown(socket.SHUT_WR)
+        return await link.ended
 
 
 async def test_many_calls_are_in_flight_at_once_and_each_gets_its_own_reply():
@@ -92,7 +95,7 @@ async def test_calls_to_a_peer_that_reads_nothing_are_refused_at_the_limit(monke
     monkeypatch.setattr(limits, "MAX_LINK_BACKLOG_BYTES", 3 * limits.MIB)
     ours, theirs = socket.socketpair()
     with theirs:
-        link = Link(*await asyncio.open_connection(sock=ours), {})
+        link = await link_over(ours, {})
         calls = [link.call(Method.EXECUTE, bytes(2 * limits.MIB)) for _ in range(2)]
         queued = asyncio.create_task(calls[0])
         await asyncio.sleep(0)
@@ -151,36 +154,51 @@ async def test_an_unknown_method_is_a_fault():
             await caller.call(Method.LOAD, b"")
 
 
-async def test_a_frame_may_arrive_one_byte_at_a_time():
-    reader = asyncio.StreamReader()
-    frame = asyncio.create_task(read_frame(reader))
+def test_a_frame_may_arrive_one_byte_at_a_time():
+    unread, frames = bytearray(), []
     for byte in FRAME:
-        reader.feed_data(bytes([byte]))
-        await asyncio.sleep(0)
-    assert await frame == (Kind.CALL, Method.HEALTH, 1, b"hello")
+        unread.append(byte)
+        frames.append(take_frame(unread))
+    assert frames == [None] * (len(FRAME) - 1) + [(Kind.CALL, Method.HEALTH, 1, b"hello")]
+    assert not unread
 
 
-async def test_closing_at_any_offset_ends_the_read():
-    assert await parse(b"") is None
+async def test_closing_at_any_offset_ends_the_link():
+    assert await complaint_about(b"", then_leave=True) is None
     for offset in range(1, len(FRAME)):
-        with pytest.raises(FormatError, match="ended inside"):
-            await parse(FRAME[:offset])
+        assert "ended inside" in await complaint_about(FRAME[:offset], then_leave=True)
 
 
-async def test_an_oversize_frame_is_refused_from_its_header_alone():
-    with pytest.raises(FormatError, match="over the limit"):
-        await parse(HEADER.pack(limits.MAX_FRAME_BYTES + 1, Kind.CALL, 1, 1))
+async def test_a_bad_frame_is_refused_from_its_header_alone():
+    oversize = HEADER.pack(limits.MAX_FRAME_BYTES + 1, Kind.CALL, 1, 1)
+    assert "over the limit" in await complaint_about(oversize)
+    for kind in (min(Kind) - 1, max(Kind) + 1):
+        assert "unknown kind" in await complaint_about(HEADER.pack(5, kind, 1, 1))
 
 
-async def test_a_sender_that_stalls_is_dropped(monkeypatch):
+@pytest.mark.parametrize("data", [FRAME[:1], FRAME[:-1], FRAME + FRAME[:-1]])
+async def test_a_sender_that_stalls_is_dropped(monkeypatch, data):
     monkeypatch.setattr(limits, "FRAME_STALL_SECONDS", 0.01)
-    reader = asyncio.StreamReader()
-    reader.feed_data(FRAME[:-1])
-    with pytest.raises(FormatError, match="stalled"):
-        await read_frame(reader)
+    assert "stalled" in await complaint_about(data)
+
+
+async def test_a_frame_that_came_in_pieces_leaves_no_deadline_behind(monkeypatch):
+    monkeypatch.setattr(limits, "FRAME_STALL_SECONDS", 0.01)
+    ours, theirs = socket.socketpair()
+    with theirs:
+        link = await link_over(ours, {})
+        link.data_received(FRAME[:3])
+        link.data_received(FRAME[3:])
+        await asyncio.sleep(0.02)
+        assert not link.ended.done()
+        link.close()
 
 
 @given(st.integers(0, 40), st.binary(min_size=0, max_size=60))
-def test_any_bytes_give_a_whole_frame_or_our_error(length, rest):
+def test_any_bytes_give_a_whole_frame_or_none_or_our_error(length, rest):
+    unread = bytearray(length.to_bytes(4, "big") + rest)
     with contextlib.suppress(FormatError):
-        assert len(asyncio.run(parse(length.to_bytes(4, "big") + rest))[3]) == length
+        if frame := take_frame(unread):
+            assert len(frame[3]) == length
+        else:
+            assert len(unread) < HEADER.size + length

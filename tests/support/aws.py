@@ -1,6 +1,5 @@
 """AWS on loopback: moto behind a lock, the KMS double, and both behind TLS under AWS's names."""
 
-import asyncio
 import contextlib
 import functools
 import json
@@ -18,7 +17,6 @@ from werkzeug.test import Client
 import liop
 from liop.owner.publishing import publish
 from liop_parent.outbound_tls import Route
-from liop_protocol.link.frames import Link
 from liop_protocol.stored.ledger import Entry, Event, seal_entry
 from liop_protocol.unmeasured.trusted.policy_text import parse_policy
 from liop_simulator import https
@@ -26,6 +24,7 @@ from liop_simulator.authority import Authority
 from liop_simulator.dynamodb_access import GuardedDynamoDb
 from liop_simulator.kms import Key, Kms
 from liop_simulator.nsm import SIMULATED_PCR0, SIMULATED_PCR1, SIMULATED_PCR2
+from tests.support.links import link_over
 from tests.support.wasm import printing
 
 TERRAFORM = Path(__file__).parents[2] / "terraform"
@@ -181,14 +180,13 @@ class Aws(contextlib.ExitStack):
 @contextlib.asynccontextmanager
 async def linked(parent_handlers):
     """The enclave's way to call a parent that serves these handlers, over a real link."""
-    ends = [await asyncio.open_connection(sock=end) for end in socket.socketpair()]
-    links = Link(*ends[0], {}), Link(*ends[1], parent_handlers)
-    tasks = [asyncio.create_task(link.run()) for link in links]
+    near, far = socket.socketpair()
+    enclave, parent = await link_over(near, {}), await link_over(far, parent_handlers)
     try:
-        yield links[0].call
+        yield enclave.call
     finally:
-        links[0].close()
-        await asyncio.gather(*tasks)
+        enclave.close()
+        await parent.ended
 
 
 POLICY = """

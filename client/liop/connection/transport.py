@@ -135,7 +135,9 @@ class Transport:
             current.line = _Line(channel, Lanes(channel))
         return current.line
 
-    def _translate(self, error: grpc.RpcError | grpc.FutureCancelledError | TimeoutError) -> Exception:
+    def _translate(
+        self, error: grpc.RpcError | grpc.FutureCancelledError | TimeoutError
+    ) -> Exception:
         if isinstance(error, TimeoutError):
             return UnavailableError(f"{self.address} gave no answer (deadline_exceeded)")
         if isinstance(error, grpc.FutureCancelledError):

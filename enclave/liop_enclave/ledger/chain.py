@@ -71,8 +71,7 @@ class Ledger:
 
     async def record(self, decide: Decide) -> Written:
         """Raises RefusedError if the decision could not be made durable."""
-        written: asyncio.Future[Written] = asyncio.get_running_loop().create_future()
-        self._waiting.append((decide, written))
+        self._waiting.append((decide, written := asyncio.Future[Written]()))
         # One task writes for everybody: decisions that arrive together share a transaction,
         # and a caller who hangs up cannot interrupt a write.
         if self._writer is None or self._writer.done():
@@ -100,11 +99,9 @@ class Ledger:
                     await self._restore()
                 await self._catch_up()
             if books.length and not await self._is_stored(books.length, books.head):
-                lack = f"entry {books.length - 1}, which this enclave has read"
-                raise RefusedError(Rule.LEDGER_REWOUND, f"{self._name} lacks {lack}")
+                raise self._lacks(f"entry {books.length - 1}, which this enclave has read")
             if seen and not await self._passes_through(seen):
-                lack = f"entry {seen.length - 1} as its owner last saw it"
-                raise RefusedError(Rule.LEDGER_REWOUND, f"{self._name} lacks {lack}")
+                raise self._lacks(f"entry {seen.length - 1} as its owner last saw it")
         except Exception as error:
             raise self._failed(error) from None
         await self._checkpoint_if_due()
@@ -117,9 +114,9 @@ class Ledger:
         if books.head not in books.shown:
             books.shown = [*books.shown, books.head][-limits.MAX_SHOWN_HEADS :]
 
-    @property
-    def _name(self) -> str:
-        return f"the ledger {self.chain}" if self.chain else "the node's ledger"
+    def _lacks(self, entry: str) -> RefusedError:
+        name = f"the ledger {self.chain}" if self.chain else "the node's ledger"
+        return RefusedError(Rule.LEDGER_REWOUND, f"{name} lacks {entry}")
 
     async def _is_stored(self, length: int, head: bytes) -> bool:
         page = await self._store.read(self.chain, length - 1)

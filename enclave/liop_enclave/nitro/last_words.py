@@ -25,8 +25,6 @@ async def tell_parent(listener: socket.socket, failure: FaultError) -> None:
     async def fail(_: bytes) -> bytes:
         raise FaultError(failure.fault, str(failure))
 
-    async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        await Link(reader, writer, dict.fromkeys(Method, fail)).run()
-
-    with contextlib.closing(await asyncio.start_server(serve, sock=listener)):
+    loop, handlers = asyncio.get_running_loop(), dict.fromkeys(Method, fail)
+    with contextlib.closing(await loop.create_server(lambda: Link(handlers), sock=listener)):
         await asyncio.sleep(limits.LAST_WORDS_SECONDS)

@@ -49,9 +49,9 @@ async def _answer(
         held.enter_context(dataset.pool.admit(agent))
         admitted = await dataset.modes[tool.mode].guard(tool, agent, query)
         repeat_key = None if query.mock else admitted.repeat_key
-        # By the caller's own name: those who share `anyone` must not find each other's.
-        asked = identity.name, astuple(admitted.price), repeat_key, dataset.manifest_hash
         if repeat_key:
+            # By the caller's own name: those who share `anyone` must not find each other's.
+            asked = identity.name, astuple(admitted.price), repeat_key, dataset.manifest_hash
             await held.enter_async_context(_being_answered.setdefault(asked, asyncio.Lock()))
             batch = await payer.last_batch()
             if earlier := await dataset.ledger_for(None).kept_answer(*asked, batch).read():

@@ -42,10 +42,6 @@ class Worker:
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._busy = False
 
-    async def prepare(self, handler: Handler) -> None:
-        """Starts the process if need be. `call` does so too, outside its timeout."""
-        await self._channel(handler)
-
     async def call(
         self,
         handler: Handler,
@@ -56,7 +52,7 @@ class Worker:
     ) -> bytes:
         if len(buffers) > limits.MAX_WORKER_BUFFERS:
             raise ValueError(f"a call takes at most {limits.MAX_WORKER_BUFFERS} buffers")
-        channel = await self._channel(handler)
+        channel = await self.prepare(handler)
         name = _name(handler).encode()
         request = wire.CALL.pack(len(name), len(message), len(buffers)) + name + message
         return await self._exchange(channel, request, buffers, timeout)
@@ -73,7 +69,8 @@ class Worker:
         if not self._busy:  # otherwise the call under way sees the worker die, and closes it
             channel.close()
 
-    async def _channel(self, handler: Handler) -> socket.socket:
+    async def prepare(self, handler: Handler) -> socket.socket:
+        """Starts the process if need be. `call` does so too, outside its timeout."""
         module = _name(handler).partition(":")[0]
         if self._running and module in self._imported:
             process, channel = self._running

@@ -5,7 +5,6 @@ body. Each side numbers its own calls and answers the other's in any order.
 """
 
 import asyncio
-import contextlib
 import itertools
 import logging
 import struct
@@ -81,26 +80,21 @@ Handler = Callable[[bytes], Awaitable[bytes]]
 Call = Callable[[Method, bytes], Awaitable[bytes]]
 
 
-class Link:
-    def __init__(
-        self,
-        reader: asyncio.StreamReader,
-        writer: asyncio.StreamWriter,
-        handlers: Mapping[Method, Handler],
-    ) -> None:
-        self._reader = reader
-        self._writer = writer
+class Link(asyncio.Protocol):
+    def __init__(self, handlers: Mapping[Method, Handler]) -> None:
+        # If the link hung up on a bad frame, the result says what was wrong with it.
+        self.ended = asyncio.Future[str | None]()
         self._handlers = handlers
+        self._transport: asyncio.Transport | None = None
         self._numbers = itertools.count(1)
         self._awaited: dict[int, asyncio.Future[bytes]] = {}
         self._serving: dict[int, asyncio.Task[None]] = {}
         self._serving_bytes = 0
-        self._unsent = bytearray()
-        self._sender: asyncio.Task[None] | None = None
-        writer.transport.set_write_buffer_limits(0)  # so that `drain` waits for the last byte
+        self._unread, self._unsent = bytearray(), bytearray()
+        self._stall: asyncio.TimerHandle | None = None
 
     async def call(self, method: Method, body: bytes) -> bytes:
-        if self._writer.is_closing():
+        if self._transport is None:
             raise UnavailableError("the link between parent and enclave is down")
         if len(self._unsent) + len(body) > limits.MAX_LINK_BACKLOG_BYTES:
             raise FaultError(Fault.BUSY, "busy: the link's send queue is full")
@@ -116,23 +110,56 @@ class Link:
         finally:
             del self._awaited[number]
 
-    async def run(self) -> None:
-        """Serve until the peer leaves. Raises FormatError, and hangs up, on a bad frame."""
-        try:
-            with contextlib.suppress(OSError):
-                while frame := await read_frame(self._reader):
-                    self._dispatch(*frame)
-        finally:
-            self.close()
-
-    def close(self) -> None:
-        self._writer.transport.abort()
-        self._unsent.clear()
+    def close(self, complaint: str | None = None) -> None:
+        if not self.ended.done():
+            self.ended.set_result(complaint)
+        if self._transport:
+            self._transport.abort()
+        self._transport = None
+        self._unread, self._unsent = bytearray(), bytearray()
+        self._stop_timing()
         for task in self._serving.values():
             task.cancel()
         for reply in self._awaited.values():
             if not reply.done():
                 reply.set_exception(UnavailableError("the link between parent and enclave broke"))
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self._transport = transport
+        transport.set_write_buffer_limits(0)  # so that writing resumes after the last byte
+        if self.ended.done():
+            self.close()
+
+    def connection_lost(self, _: Exception | None) -> None:
+        self.close()
+
+    def eof_received(self) -> None:
+        self.close("the stream ended inside a frame" if self._unread else None)
+
+    def data_received(self, data: bytes) -> None:
+        self._unread += data
+        try:
+            while frame := take_frame(self._unread):
+                self._stop_timing()
+                self._dispatch(*frame)
+        except FormatError as error:
+            self.close(str(error))
+        if self._unread and not self._stall:
+            loop, complaint = asyncio.get_running_loop(), "the sender stalled inside a frame"
+            self._stall = loop.call_later(limits.FRAME_STALL_SECONDS, self.close, complaint)
+
+    def resume_writing(self) -> None:
+        """asyncio joins what it has yet to send into one write, so it may hold only one piece."""
+        while self._unsent and (transport := self._transport):
+            if transport.get_write_buffer_size() or transport.is_closing():
+                return
+            transport.write(self._unsent[: limits.MAX_LINK_WRITE_BYTES])
+            del self._unsent[: limits.MAX_LINK_WRITE_BYTES]
+
+    def _stop_timing(self) -> None:
+        if self._stall:
+            self._stall.cancel()
+        self._stall = None
 
     def _dispatch(self, kind: Kind, code: int, number: int, body: bytes) -> None:
         if kind is Kind.CALL:
@@ -184,44 +211,25 @@ class Link:
             raise LiopError(f"a frame of {len(body)} bytes is over the limit")
         if len(self._unsent) > 2 * limits.MAX_LINK_BACKLOG_BYTES:
             self.close()  # the peer makes calls and does not read the replies
-        if not self._writer.is_closing():
+        if self._transport:
             self._unsent += HEADER.pack(len(body), kind, code, number) + body
-            self._write_pieces()
-            if self._unsent and (self._sender is None or self._sender.done()):
-                self._sender = asyncio.create_task(self._write_the_rest())
-
-    def _write_pieces(self) -> None:
-        """asyncio joins what it has yet to send into one write, so it may hold only one piece."""
-        transport = self._writer.transport
-        while self._unsent and not (transport.get_write_buffer_size() or transport.is_closing()):
-            transport.write(self._unsent[: limits.MAX_LINK_WRITE_BYTES])
-            del self._unsent[: limits.MAX_LINK_WRITE_BYTES]
-
-    async def _write_the_rest(self) -> None:
-        with contextlib.suppress(OSError):
-            while self._unsent and not self._writer.is_closing():
-                await self._writer.drain()
-                self._write_pieces()
+            self.resume_writing()
 
 
-async def read_frame(reader: asyncio.StreamReader) -> tuple[Kind, int, int, bytes] | None:
-    """The next frame's kind, method, call number and body, or None at a clean end."""
-    first = await reader.read(HEADER.size)
-    if not first:
+def take_frame(unread: bytearray) -> tuple[Kind, int, int, bytes] | None:
+    """Removes the first frame, if it is whole. Gives its kind, method, call number and body."""
+    if len(unread) < HEADER.size:
         return None
-    try:
-        async with asyncio.timeout(limits.FRAME_STALL_SECONDS):
-            header = first + await reader.readexactly(HEADER.size - len(first))
-            length, kind, code, number = HEADER.unpack(header)
-            if kind not in tuple(Kind):
-                raise FormatError(f"a frame has the unknown kind {kind}")
-            if length > limits.MAX_FRAME_BYTES:
-                raise FormatError(f"a frame of {length} bytes is over the limit")
-            return Kind(kind), code, number, await reader.readexactly(length)
-    except asyncio.IncompleteReadError:
-        raise FormatError("the stream ended inside a frame") from None
-    except TimeoutError:
-        raise FormatError("the sender stalled inside a frame") from None
+    length, kind, code, number = HEADER.unpack_from(unread)
+    if not Kind.CALL <= kind <= Kind.CANCEL:
+        raise FormatError(f"a frame has the unknown kind {kind}")
+    if length > limits.MAX_FRAME_BYTES:
+        raise FormatError(f"a frame of {length} bytes is over the limit")
+    if len(unread) < (end := HEADER.size + length):
+        return None
+    body = bytes(memoryview(unread)[HEADER.size : end])
+    del unread[:end]
+    return Kind(kind), code, number, body
 
 
 def printable(text: bytes | str) -> str:

@@ -156,10 +156,12 @@ class _Host:
 
     async def _is_healthy(self) -> bool:
         try:
-            probe = frames.Link(*await self._vsock.connect(frames.ENCLAVE_VSOCK_PORT), {})
+            _, writer = await self._vsock.connect(frames.ENCLAVE_VSOCK_PORT)
         except ConnectionRefusedError:
             return False
-        reading = asyncio.create_task(probe.run())
+        probe = frames.Link({})
+        writer.transport.set_protocol(probe)
+        probe.connection_made(writer.transport)
         try:
             await probe.call(frames.Method.HEALTH, b"")
         except frames.FaultError as error:
@@ -168,7 +170,7 @@ class _Host:
         except UnavailableError:
             return False
         finally:
-            reading.cancel()
+            probe.close()
         return True
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

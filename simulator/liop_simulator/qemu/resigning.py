@@ -31,12 +31,15 @@ async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
 async def _sign_replies(
     reader: asyncio.StreamReader, writer: asyncio.StreamWriter, authority: Authority
 ) -> None:
+    unread = bytearray()
     with contextlib.closing(writer), contextlib.suppress(ConnectionError, FormatError):
-        while frame := await frames.read_frame(reader):
-            kind, method, number, body = frame
-            if kind is frames.Kind.REPLY and method == frames.Method.NEGOTIATE:
-                body = _signed(body, authority)
-            writer.write(frames.HEADER.pack(len(body), kind, method, number) + body)
+        while data := await reader.read(limits.MIB):
+            unread += data
+            while frame := frames.take_frame(unread):
+                kind, method, number, body = frame
+                if kind is frames.Kind.REPLY and method == frames.Method.NEGOTIATE:
+                    body = _signed(body, authority)
+                writer.write(frames.HEADER.pack(len(body), kind, method, number) + body)
             await writer.drain()
 
 

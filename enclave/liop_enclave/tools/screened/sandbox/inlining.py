@@ -1,4 +1,4 @@
-"""Copies short functions into their callers. wasmtime does not, and a call that counts fuel is slow.
+"""Copies short functions into their callers, because a call that counts fuel is slow.
 
 wasmtime validates what comes of this, so a mistake here cannot open the sandbox.
 """

@@ -123,7 +123,8 @@ class Inspection:
         if key not in self._key_verdicts:
             spelling = self._spell(key)
             cost = max(0, spelling.terms - 1) + spelling.numbers
-            self._key_verdicts[key] = cost, self._keys.forbids(spelling.undeclared)
+            is_forbidden = bool(spelling.undeclared) and self._keys.forbids(spelling.undeclared)
+            self._key_verdicts[key] = cost, is_forbidden
         return self._key_verdicts[key]
 
     def _spell(self, text: str) -> Spelling:
