@@ -31,9 +31,8 @@ class Written:
     hash: bytes
 
 
-# Looks at the accounts and says what to record. It may run again, if another node writes first.
+# Only reads the accounts, and says what to record. It may run again, if another node writes first.
 Decide = Callable[[Accounts], Event]
-_Waiting = tuple[Decide, asyncio.Future[Written]]
 
 
 @dataclass
@@ -62,7 +61,7 @@ class Ledger:
         self._store = store
         self._key = chain_key(key, chain)
         self._now_ms = now_ms
-        self._waiting: deque[_Waiting] = deque()
+        self._waiting: deque[tuple[Decide, asyncio.Future[Written]]] = deque()
         self._writer: asyncio.Task[None] | None = None
 
     @property
@@ -195,8 +194,9 @@ class Ledger:
         raise UnavailableError("other nodes kept writing first; try again")
 
     def _draft(self, decisions: list[Decide]) -> tuple[list[Written], list[bytes]]:
-        accounts, previous = self.accounts.draft(), self.books.head
-        time_ms = max(self._now_ms(), self.books.last_time_ms)
+        # Each decision sees those before it. A lone one needs no draft, which is slow to read.
+        accounts = self.accounts.draft() if len(decisions) > 1 else self.accounts
+        time_ms, previous = max(self._now_ms(), self.books.last_time_ms), self.books.head
         written, records = [], []
         for position, decide in enumerate(decisions, self.books.length):
             event = decide(accounts)
@@ -208,7 +208,8 @@ class Ledger:
                 dataset_version=self.dataset_version,
                 event=event,
             )
-            accounts.apply(entry.event)
+            if accounts is not self.accounts:
+                accounts.apply(event)
             records.append(seal_entry(self._key, entry))
             previous = record_hash(records[-1])
             written.append(Written(entry, previous))

@@ -1,6 +1,7 @@
 """The QuickJS module of the quickjs-rs wheel, cut off from its host, and our calls on it."""
 
 import ctypes
+import functools
 import hashlib
 import importlib.util
 import struct
@@ -50,7 +51,6 @@ _EXPORTS = {
     "qjs_last_len",
     "qjs_last_ptr",
 }
-_LARGEST_CLAIM_BYTES = 2**30  # Rust aborts on a request for half the address space
 _U32 = struct.Struct("<I")
 _I32_VALUE = struct.Struct(f"<8xI{ctypes.sizeof(_ffi.wasmtime_val_t) - 12}x")  # kind 0 is i32
 
@@ -92,7 +92,6 @@ def self_contained(*, surcharged: bool = True) -> bytes:
     for instruction, call in editing.bulk_calls(found).items():
         found[Section.CODE] = found[Section.CODE].replace(instruction, call)
     editing.add_bulk_functions(found)
-    # wasmtime-py wraps every export of every instance, which would double a short run's time.
     exports = [one for one in wasm_binary.exports(found) if one.name in _EXPORTS]
     return editing.assembled(found, exports)
 
@@ -118,20 +117,20 @@ class Guest:
         module = self._module or wasmtime.Module.deserialize(store.engine, bytes(code.view()))
         type(self)._module = module
         self.store = store
-        self.exports: Any = wasmtime.Instance(store, module, []).exports(store)
-        self.memory = runtime.Memory(store, self.exports["memory"])
+        self._instance = wasmtime.Instance(store, module, [])
+        self.memory = runtime.Memory(
+            store, wasmtime.Memory._from_raw(self._export("memory").memory)
+        )
+
+    @functools.cached_property
+    def exports(self) -> Any:
+        """wasmtime-py wraps them all at once, which takes longer than making the instance."""
+        return self._instance.exports(self.store)
 
     @property
     def stack_is_spent(self) -> bool:
         """The stack lies first in memory and grows down, so running off its end traps."""
         return bool(self.exports["__stack_pointer"].value(self.store) < runtime.PAGE_BYTES)
-
-    def claim_heap(self, size: int) -> None:
-        """Hands the allocator one free stretch, in which an array can grow without moving.
-        Otherwise the copies that growth leaves behind fill the heap. No page is touched."""
-        size = min(size - 2 * runtime.PAGE_BYTES, _LARGEST_CLAIM_BYTES)  # the allocator rounds up
-        if size > 0:
-            self.perform("qjs_free", self._invoke("qjs_alloc", size), size)
 
     def allocate(self, size: int) -> int:
         return self._copy_in(bytes(size))
@@ -184,6 +183,14 @@ class Guest:
         if self._invoke(export, *arguments):
             raise EngineError
 
+    def _export(self, name: str) -> Any:
+        found, instance = _ffi.wasmtime_extern_t(), self._instance._instance
+        if not _ffi.wasmtime_instance_export_get(
+            self.store._context(), instance, name.encode(), len(name), found
+        ):
+            raise KeyError(name)
+        return found.of
+
     def _invoke(self, export: str, *arguments: int, results: int = 1) -> int:
         """wasmtime-py's own call looks up the types each time, which takes ten times as long.
         wasmtime itself still checks them."""
@@ -193,7 +200,7 @@ class Guest:
         result, trap = _ffi.wasmtime_val_t(), ctypes.POINTER(_ffi.wasm_trap_t)()
         error = _ffi.wasmtime_func_call(
             self.store._context(),
-            self.exports[export]._func,
+            self._export(export).func,
             given,
             len(given),
             result,

@@ -98,6 +98,7 @@ class Memory:
             self._memory.grow(self._store, missing)
         show_at(buffer, self.base + address, writable=True)
 
-    @property
+    @functools.cached_property
     def base(self) -> int:
+        """It never moves."""
         return ctypes.addressof(self._memory.data_ptr(self._store).contents)

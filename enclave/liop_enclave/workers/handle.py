@@ -130,8 +130,7 @@ def _spawn(modules: list[str]) -> tuple[subprocess.Popen[bytes], socket.socket]:
 
 
 async def _send(channel: socket.socket, request: bytes, buffers: Sequence[SharedBuffer]) -> None:
-    loop = asyncio.get_running_loop()
-    await loop.sock_sendall(channel, request)
+    await asyncio.get_running_loop().sock_sendall(channel, request)
     descriptors = [buffer.fd for buffer in buffers]
     while descriptors:
         try:

@@ -1,4 +1,4 @@
-"""QuickJS as screened tools run it: with its busiest calls inlined, and with rows.wat added.
+"""QuickJS as screened tools run it: with its busiest calls inlined, and with our .wat files added.
 
 Functions go by their numbers in the module whose hash quickjs.py pins, which has no names.
 """
@@ -7,14 +7,17 @@ import re
 import threading
 from importlib import resources
 
+import wasmtime
+
 from liop_enclave.data.buffers import SharedBuffer
 from liop_enclave.tools.screened.sandbox.inlining import Inliner
-from liop_enclave.wasm import editing, quickjs
+from liop_enclave.wasm import editing, quickjs, runtime
 from liop_protocol import leb128, wasm_binary
-from liop_protocol.wasm_binary import Export, Kind, Reader, Section
+from liop_protocol.wasm_binary import Reader, Section
 
-_ROWS = resources.files(__package__).joinpath("rows.wat").read_text()
-_TAKES_ONE_INTEGER = 0  # the number of that type
+_ADDED = "".join(
+    resources.files(__package__).joinpath(name).read_text() for name in ("rows.wat", "request.wat")
+)
 _NAMED = {
     "JS_DupValue": 518,
     "JS_FreeValue": 554,
@@ -23,6 +26,7 @@ _NAMED = {
 }
 
 # Where `perf` finds most of the time of scripts that filter, group and sort rows.
+# 762 is the interpreter.
 _BUSIEST = (
     *(540, 676, 682, 684, 761, 762, 788, 789, 792, 799),
     *(801, 880, 882, 887, 890, 892, 1190, 1197, 1547, 1604),
@@ -35,12 +39,25 @@ _FREE_VALUE_QUICKLY = """(func (param $context i32) (param $value i64) (local $c
     (then (i32.store (i32.wrap_i64 (local.get $value)) (i32.sub (local.get $count) (i32.const 1))))
     (else (call $JS_FreeValueRT (i32.load offset=16 (local.get $context)) (local.get $value)))))"""
 
+_LARGEST_CLAIM_BYTES = 2**30  # Rust aborts on a request for half the address space
+
 _lock = threading.Lock()
 native_code: SharedBuffer | None = None
 
 
 class Guest(quickjs.Guest):
     _module = None
+
+    def answer(self, function: int, text: bytes, heap_bytes: int) -> memoryview:
+        """Claims the heap, and calls a function from text to text."""
+        # The allocator rounds up.
+        claim = max(0, min(heap_bytes - 2 * runtime.PAGE_BYTES, _LARGEST_CLAIM_BYTES))
+        if address := self._invoke("make_room", claim, len(text)):
+            self.memory.write(address, text)
+            address = self._invoke("answer", function, address, len(text))
+        if not address:
+            raise quickjs.EngineError
+        return self.memory.view(address, self._invoke("qjs_last_len"))
 
 
 def compile_once() -> SharedBuffer:
@@ -53,19 +70,25 @@ def compile_once() -> SharedBuffer:
 
 def _adapted() -> bytes:
     found = wasm_binary.sections(quickjs.self_contained(surcharged=False))
+    exports = wasm_binary.exports(found)
+    numbers = _NAMED | {export.name: export.target for export in exports}
     inliner = Inliner(found)
-    inliner.bodies[_NAMED["JS_FreeValue"]] = Reader(_bodies_of(_FREE_VALUE_QUICKLY)).sized()
-    editing.replace_bodies(
-        found,
-        [inliner.expanded(n) if n in _BUSIEST else body for n, body in enumerate(inliner.bodies)],
-    )
-    names = re.findall(r'\(export "(\w+)"\)', _ROWS)
-    types = leb128.unsigned(_TAKES_ONE_INTEGER) * len(names)
-    editing.add_entries(found, Section.FUNCTION, len(names), last=types)
-    editing.add_entries(found, Section.CODE, len(names), last=_bodies_of(_ROWS))
-    added = (Export(name, Kind.FUNCTION, n) for n, name in enumerate(names, len(inliner.bodies)))
-    return editing.assembled(found, [*wasm_binary.exports(found), *added])
+    quick = _assembled(_FREE_VALUE_QUICKLY, numbers)[Section.CODE]
+    (inliner.bodies[numbers["JS_FreeValue"]],) = wasm_binary.entries(quick, Reader.sized, 1, "body")
+    bodies = [inliner.expanded(n) if n in _BUSIEST else one for n, one in enumerate(inliner.bodies)]
+    editing.replace_bodies(found, bodies)
+
+    added, first_type = _assembled(_ADDED, numbers), Reader(found[Section.TYPE]).u32()
+    types = wasm_binary.entries(added[Section.FUNCTION], Reader.u32, len(_ADDED), "functions")
+    renumbered = b"".join(leb128.unsigned(first_type + one) for one in types)
+    editing.add_entries(found, Section.FUNCTION, len(types), last=renumbered)
+    for section in (Section.TYPE, Section.CODE):
+        entries = Reader(added[section])
+        editing.add_entries(found, section, entries.u32(), last=entries.rest())
+    exports += (one._replace(target=len(bodies) + one.target) for one in wasm_binary.exports(added))
+    return editing.assembled(found, exports)
 
 
-def _bodies_of(functions: str) -> bytes:
-    return editing.bodies_of(re.sub(r"\$(JS_\w+)", lambda name: str(_NAMED[name[1]]), functions))
+def _assembled(functions: str, numbers: dict[str, int]) -> editing.Sections:
+    text = re.sub(r"\(call \$(\w+)", lambda call: f"(call {numbers[call[1]]}", functions)
+    return wasm_binary.sections(bytes(wasmtime.wat2wasm(text)))

@@ -107,7 +107,11 @@ def _encode(column: LentColumn, numbers: dict[int, int]) -> tuple[str, bytes | m
 
 
 def _operation(guest: Guest, operation: str, **fields: object) -> int:
-    return guest.string(json.encode({"operation": operation, **fields}))
+    return guest.string(_text_of(operation, **fields))
+
+
+def _text_of(operation: str, **fields: object) -> bytes:
+    return json.encode({"operation": operation, **fields})
 
 
 def _serve(
@@ -136,9 +140,7 @@ def _attempt(
     runtime.limit_memory(guest.store, size + request.heap_bytes)
     guest.memory.overlay(0, snapshot)
     try:
-        guest.claim_heap(min(request.heap_bytes, limits.MAX_IMAGE_BYTES - size))
-        call = _operation(
-            guest,
+        call = _text_of(
             operation,
             source=request.code.decode(),
             stateRoom=limits.MAX_WAKE_STATE_BYTES,
@@ -148,7 +150,8 @@ def _attempt(
             batchRows=request.wake and request.wake.batch_rows,
             state=request.wake and request.wake.state.decode(),
         )
-        return _result(request, guest.text(guest.call(entry, call)))
+        heap_bytes = min(request.heap_bytes, limits.MAX_IMAGE_BYTES - size)
+        return _result(request, guest.answer(entry, call, heap_bytes))
     except EngineError:
         return request.failed(Failure.MEMORY)
     except wasmtime.Trap as trap:
