@@ -4,6 +4,7 @@ from liop_protocol.limits import KIB, MIB
 
 # Ledger
 LEDGER_PAGE_BYTES = 1 * MIB
+AUDIT_GAP_SECONDS = 0.05  # the least time between two batches for the audit log
 
 # Health and metrics
 HEALTH_POLL_SECONDS = 1.0

@@ -1,5 +1,6 @@
 """What Prometheus reads."""
 
+import functools
 from collections.abc import Iterable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
@@ -23,12 +24,15 @@ class Metrics:
         self.refusals = Counter(
             "liop_node_refusals", "Refusals of the node's own making", ["rule"], registry=ours
         )
+        # Looking a series up takes longer than counting in it.
+        self._calls_of = functools.cache(self._calls.labels)
+        self._seconds_of = functools.cache(self._seconds.labels)
         for rule in OWN_RULES:
             self.refusals.labels(rule)  # from zero, or a rate would miss the first
 
     def observe(self, method: str, status: str, seconds: float) -> None:
-        self._calls.labels(method, status).inc()
-        self._seconds.labels(method).observe(seconds)
+        self._calls_of(method, status).inc()
+        self._seconds_of(method).observe(seconds)
 
     def show(self, state: str, states: Iterable[str], health: Health | None) -> None:
         for each in states:

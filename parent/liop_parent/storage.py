@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import sqlite3
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from typing import TypeVar
 
 from liop_parent import logs
 from liop_parent.bundles import Stream
+from liop_parent.limits import AUDIT_GAP_SECONDS
 from liop_parent.sqlite_store import SqliteStore
 from liop_protocol import codec, limits
 from liop_protocol.errors import LiopError
@@ -64,7 +66,9 @@ class LedgerServer:
         self._audit_sinks = audit_sinks
         self._thread = ThreadPoolExecutor(1, "ledger")
         self._audit_thread = ThreadPoolExecutor(1, "audit")
-        self._unaudited: deque[Sequence[bytes]] = deque()
+        self._unaudited: deque[bytes] = deque()
+        self._next_audit: asyncio.TimerHandle | None = None
+        self._audited_at = -math.inf
         self.handlers: dict[Method, Handler] = {
             Method.LEDGER_READ: self._read,
             Method.LEDGER_APPEND: self._append,
@@ -89,14 +93,13 @@ class LedgerServer:
 
         def append() -> bool:
             if written := self._store.append(request):
-                self._unaudited.append(request.records)
+                self._unaudited.extend(request.records)
             return written
 
         try:
             return codec.encode(await blocking(self._thread, "write failed", append))
         finally:
-            # Once the reply has left, or the audit thread would hold up the query.
-            asyncio.get_running_loop().call_soon(self._copy_to_audit_log)
+            self._plan_audit()
 
     async def _read_blob(self, body: bytes) -> bytes:
         read = partial(self._store.read_blob, codec.decode(body, Blob, "the call"))
@@ -109,13 +112,21 @@ class LedgerServer:
 
     async def _audit(self, body: bytes) -> bytes:
         """Records that the enclave wrote to a store of its own."""
-        self._unaudited.append(codec.decode(body, tuple[bytes, ...], "the call"))
-        self._copy_to_audit_log()
+        self._unaudited.extend(codec.decode(body, tuple[bytes, ...], "the call"))
+        self._plan_audit()
         return b""
 
+    def _plan_audit(self) -> None:
+        """After the reply, and under load in batches, so that its thread holds up no query."""
+        if self._next_audit is None:
+            loop = asyncio.get_running_loop()
+            when = max(loop.time(), self._audited_at + AUDIT_GAP_SECONDS)
+            self._next_audit, self._audited_at = loop.call_at(when, self._copy_to_audit_log), when
+
     def _copy_to_audit_log(self) -> None:
-        while self._unaudited:
-            self._audit_thread.submit(logs.audit, self._unaudited.popleft(), self._audit_sinks)
+        self._next_audit = None
+        if records := [self._unaudited.popleft() for _ in range(len(self._unaudited))]:
+            self._audit_thread.submit(logs.audit, records, self._audit_sinks)
 
 
 async def blocking(thread: ThreadPoolExecutor | None, failure: str, work: Callable[[], T]) -> T:

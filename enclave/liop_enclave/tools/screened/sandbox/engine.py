@@ -20,6 +20,8 @@ _ADDED = "".join(
 )
 _NAMED = {
     "JS_DupValue": 518,
+    "js_malloc": 526,
+    "js_free": 528,
     "JS_FreeValue": 554,
     "JS_FreeValueRT": 558,
     "JS_NewObjectFromShape": 710,

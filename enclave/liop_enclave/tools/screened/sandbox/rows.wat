@@ -5,8 +5,8 @@
 ;;   handle   0 the object; 8 the context
 ;;   object   5 flags, of which bit 0 is "extensible"; 16 its shape; 20 its properties' values;
 ;;            and in a dense array, 36 its elements and 40 their number
-;;   shape    0 how many objects have it; 32 its number of properties; from 48, eight bytes for
-;;            each property, in which bit 26 is "configurable" and bit 27 is "writable"
+;;   shape    0 how many objects have it; 28 its room for properties; 32 their number; from 48,
+;;            eight bytes for each, in which bit 26 is "configurable" and bit 27 is "writable"
 ;;   context  16 the runtime
 ;;   runtime  24 the bytes in use; 116 how many bytes start the garbage collector
 ;;
@@ -54,38 +54,53 @@
 ;; an object that cannot be extended, with the model's shape and that row's values.
 (func (export "make_records") (param $handle i32)
   (local $context i32) (local $runtime i32) (local $parts i32) (local $records i32)
-  (local $shape i32) (local $row i32) (local $field i32) (local $column i32)
-  (local $value i64) (local $record i32)
+  (local $shape i32) (local $end i32) (local $row i32) (local $field i32) (local $column i32)
+  (local $value i64) (local $record i32) (local $values i32)
   (local.set $context (i32.load offset=8 (local.get $handle)))
   (local.set $runtime (i32.load offset=16 (local.get $context)))
   (local.set $parts (i32.load offset=36 (i32.load (local.get $handle))))
   (local.set $records (i32.load (local.get $parts)))
   (local.set $shape (i32.load offset=16 (i32.load offset=8 (local.get $parts))))
   (i32.store offset=116 (local.get $runtime) (i32.const -1))  ;; none of this is garbage
-  ;; $row and $field count in bytes.
-  (block $done (loop $rows
-    (br_if $done
-      (i32.eq (local.get $row) (i32.shl (i32.load offset=40 (local.get $records)) (i32.const 3))))
+  ;; $row, $end and $field count in bytes.
+  (local.set $end (i32.shl (i32.load offset=40 (local.get $records)) (i32.const 3)))
+
+  ;; The objects lie together, apart from their values. A script writes to the count of each object
+  ;; that it reads, and every page that it writes to is copied.
+  (loop $objects (if (i32.lt_u (local.get $row) (local.get $end)) (then
     (i32.store (local.get $shape) (i32.add (i32.load (local.get $shape)) (i32.const 1)))
-    (local.set $value
-      (call $JS_NewObjectFromShape (local.get $context) (local.get $shape) (i32.const 1) (i32.const 0)))
+    (local.set $value (call $JS_NewObjectFromShape
+      (local.get $context) (local.get $shape) (i32.const 1) (i32.const 0)))  ;; of the plain class
     (if (i64.eq (local.get $value) (i64.const 0x6_00000000)) (then unreachable))  ;; out of memory
     (local.set $record (i32.wrap_i64 (local.get $value)))
+    (call $js_free (local.get $context) (i32.load offset=20 (local.get $record)))
     (i32.store8 offset=5 (local.get $record)
       (i32.and (i32.load8_u offset=5 (local.get $record)) (i32.const 0xFE)))
+    (i64.store (i32.add (i32.load offset=36 (local.get $records)) (local.get $row))
+      (local.get $value))
+    (local.set $row (i32.add (local.get $row) (i32.const 8)))
+    (br $objects))))
+
+  (local.set $row (i32.const 0))
+  (loop $rows (if (i32.lt_u (local.get $row) (local.get $end)) (then
+    (local.set $values (call $js_malloc
+      (local.get $context) (i32.shl (i32.load offset=28 (local.get $shape)) (i32.const 3))))
+    (if (i32.eqz (local.get $values)) (then unreachable))
+    (local.set $record (i32.load (i32.add (i32.load offset=36 (local.get $records)) (local.get $row))))
+    (i32.store offset=20 (local.get $record) (local.get $values))
     (local.set $field (i32.shl (i32.load offset=32 (local.get $shape)) (i32.const 3)))
     (loop $fields (if (local.get $field) (then
       (local.set $field (i32.sub (local.get $field) (i32.const 8)))
       (local.set $column (i32.load offset=16 (i32.add (local.get $parts) (local.get $field))))
-      (if (i32.ne (i32.load offset=40 (local.get $column)) (i32.load offset=40 (local.get $records)))
+      (if (i32.ne (i32.shl (i32.load offset=40 (local.get $column)) (i32.const 3)) (local.get $end))
         (then unreachable))
-      (i64.store (i32.add (i32.load offset=20 (local.get $record)) (local.get $field))
+      (i64.store (i32.add (local.get $values) (local.get $field))
         (call $JS_DupValue (local.get $context)
           (i64.load (i32.add (i32.load offset=36 (local.get $column)) (local.get $row)))))
       (br $fields))))
-    (i64.store (i32.add (i32.load offset=36 (local.get $records)) (local.get $row)) (local.get $value))
     (local.set $row (i32.add (local.get $row) (i32.const 8)))
-    (br $rows)))
+    (br $rows))))
+
   ;; As the collector leaves it: the next collection comes when memory has grown by half.
   (i32.store offset=116 (local.get $runtime) (i32.trunc_sat_f64_u
     (f64.mul (f64.convert_i32_u (i32.load offset=24 (local.get $runtime))) (f64.const 1.5)))))
