@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import sys
 from collections.abc import Iterator
 
 import wasmtime
@@ -13,6 +14,10 @@ from liop_enclave.data.mapping import show_at
 PAGE_BYTES = 65536
 MAX_STACK_BYTES = 2 * 2**20
 MAX_TABLE_ELEMENTS = 100_000
+
+_MADV_POPULATE_WRITE = 23
+_madvise = ctypes.CDLL(None).madvise
+_madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
 def new_engine(*, parallel: bool, optimised: bool = True) -> wasmtime.Engine:
@@ -97,6 +102,11 @@ class Memory:
         if (missing := pages(address + size) - pages(self.size)) > 0:
             self._memory.grow(self._store, missing)
         show_at(buffer, self.base + address, writable=True)
+
+    def expect_writes(self, address: int, length: int) -> None:
+        """Has these pages copied at once, which costs half of a fault on each. Only a hint."""
+        if sys.platform == "linux" and address + length <= self.size:
+            _madvise(self.base + address, length, _MADV_POPULATE_WRITE)
 
     @functools.cached_property
     def base(self) -> int:

@@ -41,6 +41,8 @@ _FREE_VALUE_QUICKLY = """(func (param $context i32) (param $value i64) (local $c
     (then (i32.store (i32.wrap_i64 (local.get $value)) (i32.sub (local.get $count) (i32.const 1))))
     (else (call $JS_FreeValueRT (i32.load offset=16 (local.get $context)) (local.get $value)))))"""
 
+# Where the engine's variables and built-in objects lie. Any script writes to most of these pages.
+_OWN_STATE_AT, _OWN_STATE_BYTES = 0x11E000, 0x3E000
 _LARGEST_CLAIM_BYTES = 2**30  # Rust aborts on a request for half the address space
 
 _lock = threading.Lock()
@@ -52,6 +54,7 @@ class Guest(quickjs.Guest):
 
     def answer(self, function: int, text: bytes, heap_bytes: int) -> memoryview:
         """Claims the heap, and calls a function from text to text."""
+        self.memory.expect_writes(_OWN_STATE_AT, _OWN_STATE_BYTES)
         # The allocator rounds up.
         claim = max(0, min(heap_bytes - 2 * runtime.PAGE_BYTES, _LARGEST_CLAIM_BYTES))
         if address := self._invoke("make_room", claim, len(text)):
