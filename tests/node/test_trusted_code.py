@@ -94,7 +94,7 @@ def test_the_auditors_page_names_all_that_is_in_the_image_and_what_is_always_loa
         file
         for package in PACKAGES
         for file in package.rglob("*")
-        if file.suffix in (".py", ".js")
+        if file.suffix in (".py", ".js", ".wat")
         and "unmeasured" not in file.relative_to(package).parts
         and not (file.name == "__init__.py" and file.read_text().count("\n") == 1)
     }

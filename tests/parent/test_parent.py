@@ -142,8 +142,20 @@ def test_limits_of_rate_and_size(node):
             query(process.profile)  # a new connection from the same address
 
 
-def test_a_stop_lets_the_call_in_flight_finish(node):
+def test_the_rate_limit_counts_each_request_on_an_open_call(node):
+    with parent(node, "--calls-per-second", "0.001") as process:
+        with grpc.insecure_channel(process.address) as channel:
+            for _ in range(3):
+                raw_call(process.address, "NegotiateIntent", b"")
+            with pytest.raises(grpc.RpcError, match="LIOP_RATE_LIMITED"):
+                next(channel.stream_stream("/liop.v1.LogicMesh/ExecuteEach")(iter([b""])))
+
+
+@pytest.mark.parametrize("earlier", [0, 3], ids=["a call of its own", "a lane"])
+def test_a_stop_lets_the_call_in_flight_finish(node, earlier):
     with parent(node) as process, liop.Client(process.profile) as client:
+        for _ in range(earlier):
+            client.run("analyze", LOGIC)
         position = client.run("analyze", LOGIC).claims.ledger.position
         [worker] = worker_pids(node)
         with (

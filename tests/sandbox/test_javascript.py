@@ -47,6 +47,38 @@ def test_whole_numbers_arrive_intact_on_both_sides_of_32_bits(bench_of, last):
     assert bench.run("return records.map(r => r.age)", room=10**5) == ages
 
 
+def test_whole_floats_act_as_integers_and_other_floats_stay_as_they_are(bench_of):
+    cells = [0.0, -0.0, 3.0, -3.0, 0.5, 2.0**31, -(2.0**31), -(2.0**31) - 1, 5e-324, -1e308, None]
+    bench = bench_of([{"x": x} for x in cells], {"x": Column(type="decimal")})
+    assert bench.run("return [records.map(r => r.x), env.columns.x]") == [cells, cells]
+    assert bench.run("return records.some(r => Object.is(r.x, -0))") is False
+
+
+@pytest.mark.parametrize("columns", [[], ["age"], PUBLIC], ids=len)
+@pytest.mark.parametrize("rows", [0, 1, 5000])
+def test_records_are_as_object_freeze_would_leave_them(bench_of, rows, columns):
+    source = """
+      const described = (object) => JSON.stringify(Object.getOwnPropertyDescriptors(object));
+      const frozen = Object.freeze(Array.from(records, (r) => Object.freeze({ ...r })));
+      return [Object.isFrozen(records), records.every(Object.isFrozen), new Set(records).size,
+        described(records) === described(frozen),
+        records.every((r, row) => described(r) === described(frozen[row]))]"""
+    bench = bench_of((bench_of().rows * rows)[:rows])
+    assert bench.run(source, columns) == [True, True, rows, True, True]
+
+
+def test_records_hold_their_values_through_a_collection(bench_of):
+    """The loader counts references itself. A count that is short frees a value still in use."""
+    source = """
+      const before = JSON.stringify(records.map(({ id, referrer, ...r }) => [`${id}`, r]));
+      for (const column of Object.values(env.columns)) column.length = 0;
+      class Marked extends (function (record) { return record }) { #a = 1; #b = 2; #c = 3 }
+      try { new Marked(records[0]) } catch {}
+      for (let n = 0; n < 100000; n++) { const cycle = { text: `other ${n}` }; cycle.self = cycle }
+      return before === JSON.stringify(records.map(({ id, referrer, ...r }) => [`${id}`, r]))"""
+    assert bench_of(heap_mb=4).run(source) is True
+
+
 def test_a_columns_name_never_becomes_code(bench_of):
     row = {name: n for n, name in enumerate(["a) => {", "constructor", "7", "value", "${1}`"])}
     bench = bench_of([row, row], dict.fromkeys(row, Column(type="integer")))
@@ -139,6 +171,7 @@ def test_looking_inside_a_pseudonym_throws(bench, look):
     "change",
     [
         *("records[0].age = 1", "records[0].extra = 1", "delete records[0].age", "records.pop()"),
+        *("records[1] = 0", "records[9] = 0", "delete records[3]", "records.length = 0"),
         *("env.records = []", "Array.prototype.map = 1", "Object.prototype.toJSON = 1"),
         *("JSON.stringify = 1", "Object.getPrototypeOf([].values()).next = 1", "undeclared = 1"),
     ],

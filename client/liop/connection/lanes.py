@@ -1,11 +1,12 @@
 """Open ExecuteEach calls, on which a busy client sends one request after another.
 
-Beginning and ending a call is half of what gRPC costs the client and the parent.
+Beginning and ending a call is much of what gRPC costs.
 """
 
 import asyncio
 import atexit
 import contextlib
+import functools
 import math
 import os
 import queue
@@ -23,7 +24,7 @@ from liop.connection.forks import PerProcess
 # A parent that is stopping waits this long for a lane that nobody uses.
 IDLE_SECONDS = 1.0
 MOST_LANES = 8  # each has a thread
-_CALLS_BEFORE_A_LANE = 2
+_CALLS_BEFORE_A_LANE = 2  # within IDLE_SECONDS
 
 
 class Lanes:
@@ -36,6 +37,7 @@ class Lanes:
         self._is_offered = True
         self._latest = deque([-math.inf] * _CALLS_BEFORE_A_LANE, _CALLS_BEFORE_A_LANE)
         _all.own.add(self)
+        _register_hooks()
 
     async def ask(self, request: bytes, timeout: float) -> bytes | None:
         """None if the request needs a call of its own. Raises grpc.RpcError or TimeoutError.
@@ -77,14 +79,22 @@ class Lanes:
                 if not lane.call.done():
                     return lane
         if is_busy and self._is_offered and self._in_use < MOST_LANES:
-            return _Lane(self._stub, self._idle)
+            return _Lane(self._stub, self._withdraw)
         return None
+
+    def _withdraw(self, lane: "_Lane") -> bool:
+        """False if somebody has just taken it."""
+        try:
+            self._idle.remove(lane)
+        except ValueError:
+            return False
+        return True
 
 
 class _Lane:
-    def __init__(self, stub: Any, idle: "deque[_Lane]") -> None:
+    def __init__(self, stub: Any, withdraw: Callable[["_Lane"], bool]) -> None:
         self.has_ended = threading.Event()
-        self._idle = idle
+        self._withdraw = withdraw
         self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._reply: bytes | None = None
         self._is_reading = False
@@ -115,8 +125,7 @@ class _Lane:
         while True:
             with contextlib.suppress(queue.Empty):
                 return self._requests.get(timeout=IDLE_SECONDS)
-            with contextlib.suppress(ValueError):  # somebody has just taken the lane
-                self._idle.remove(self)
+            if self._withdraw(self):
                 return None
 
     def _end(self, _: object) -> None:
@@ -143,7 +152,12 @@ def _end_all_idle() -> None:
         lanes.end_idle()
 
 
+@functools.cache
+def _register_hooks() -> None:
+    """Only once there is a channel: gRPC adds its own then, and the last one added runs first."""
+    atexit.register(_end_all_idle)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=_end_all_idle)
+
+
 _all = PerProcess(weakref.WeakSet[Lanes])
-atexit.register(_end_all_idle)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_end_all_idle)
