@@ -22,6 +22,7 @@ from liop_enclave.tools.screened import guardian
 from liop_enclave.tools.screened.shield import survey, values
 from liop_gateway.mesh import addresses, advertisement
 from liop_protocol import codec
+from liop_protocol.errors import FormatError
 from liop_protocol.link.frames import HEADER, Kind, take_frame
 from liop_protocol.logic import Logic, parse_logic
 from liop_protocol.session import v1
@@ -74,6 +75,8 @@ def frame(data):
     unread = bytearray(data)
     while take_frame(unread):
         pass
+    if unread:
+        raise FormatError("the stream ended inside a frame")
 
 
 def sealed_bundle(data):

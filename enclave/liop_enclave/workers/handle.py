@@ -52,10 +52,10 @@ class Worker:
     ) -> bytes:
         if len(buffers) > limits.MAX_WORKER_BUFFERS:
             raise ValueError(f"a call takes at most {limits.MAX_WORKER_BUFFERS} buffers")
-        channel = await self.prepare(handler)
+        await self.prepare(handler)
         name = _name(handler).encode()
         request = wire.CALL.pack(len(name), len(message), len(buffers)) + name + message
-        return await self._exchange(channel, request, buffers, timeout)
+        return await self._exchange(request, buffers, timeout)
 
     def stop(self) -> None:
         """Frees what the worker holds. The next call starts it again."""
@@ -69,30 +69,28 @@ class Worker:
         if not self._busy:  # otherwise the call under way sees the worker die, and closes it
             channel.close()
 
-    async def prepare(self, handler: Handler) -> socket.socket:
+    async def prepare(self, handler: Handler) -> None:
         """Starts the process if need be. `call` does so too, outside its timeout."""
         module = _name(handler).partition(":")[0]
-        if self._running and module in self._imported:
-            process, channel = self._running
-            if process.poll() is None:
-                return channel
+        if self._running and module in self._imported and self._running[0].poll() is None:
+            return
         self.stop()
         self._modules.add(module)
         self._imported = frozenset(self._modules)
         try:
-            self._running = _, channel = _spawn(sorted(self._imported))
-            await self._exchange(channel, b"", (), limits.WORKER_START_SECONDS)
+            self._running = _spawn(sorted(self._imported))
+            await self._exchange(b"", (), limits.WORKER_START_SECONDS)
         except (OSError, WorkerFailure) as error:
             raise WorkerFailure(f"a worker could not start: {error}") from None
-        return channel
 
-    async def _exchange(
-        self, channel: socket.socket, request: bytes, buffers: Sequence[SharedBuffer], limit: float
-    ) -> bytes:
+    async def _exchange(self, request: bytes, lent: Sequence[SharedBuffer], limit: float) -> bytes:
+        if self._running is None:
+            raise WorkerFailure("the worker died")
+        _, channel = self._running
         self._busy = True
         try:
             async with asyncio.timeout(limit):
-                await _send(channel, request, buffers)
+                await _send(channel, request, lent)
                 return await _receive_reply(channel)
         except BaseException as error:  # cancellation too: the worker is in the middle of a call
             self.stop()

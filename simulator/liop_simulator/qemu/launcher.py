@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
 from pathlib import Path
+from typing import cast
 
 import liop_eif
 from liop_protocol.errors import InputError, LiopError, UnavailableError
@@ -161,7 +162,7 @@ class _Host:
             return False
         probe = frames.Link({})
         writer.transport.set_protocol(probe)
-        probe.connection_made(writer.transport)
+        probe.connection_made(cast(asyncio.Transport, writer.transport))
         try:
             await probe.call(frames.Method.HEALTH, b"")
         except frames.FaultError as error:
