@@ -13,6 +13,7 @@ from typing import TypeVar
 from liop_parent import logs
 from liop_parent.bundles import Stream
 from liop_parent.limits import AUDIT_GAP_SECONDS
+from liop_parent.serial_thread import SerialThread
 from liop_parent.sqlite_store import SqliteStore
 from liop_protocol import codec, limits
 from liop_protocol.errors import LiopError
@@ -64,7 +65,7 @@ class LedgerServer:
     def __init__(self, store: SqliteStore, audit_sinks: Sequence[logs.Sink]) -> None:
         self._store = store
         self._audit_sinks = audit_sinks
-        self._thread = ThreadPoolExecutor(1, "ledger")
+        self._thread = SerialThread("ledger")
         self._audit_thread = ThreadPoolExecutor(1, "audit")
         self._unaudited: deque[bytes] = deque()
         self._next_audit: asyncio.TimerHandle | None = None
@@ -129,9 +130,9 @@ class LedgerServer:
             self._audit_thread.submit(logs.audit, records, self._audit_sinks)
 
 
-async def blocking(thread: ThreadPoolExecutor | None, failure: str, work: Callable[[], T]) -> T:
+async def blocking(thread: SerialThread | None, failure: str, work: Callable[[], T]) -> T:
     try:
-        return await asyncio.get_running_loop().run_in_executor(thread, work)
+        return await (thread.run(work) if thread else asyncio.to_thread(work))
     except (OSError, sqlite3.Error, LiopError) as error:
         log.error(failure, extra={"fields": {"reason": str(error)}})
         # The reason reaches callers, who have no need of this machine's paths.

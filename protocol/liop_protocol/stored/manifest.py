@@ -15,7 +15,7 @@ from liop_protocol.stored.policy import Budget, CubeSpec, Draft, PublicTool
 LedgerKind = Literal["sqlite", "dynamodb"]
 
 
-class Manifest(Record, frozen=True, kw_only=True):
+class Manifest(Record, frozen=True, kw_only=True, dict=True):
     format: Literal[1, 2]
     owner_key: Bytes32
     dataset: Dataset
@@ -45,7 +45,7 @@ class Manifest(Record, frozen=True, kw_only=True):
     def columns(self) -> dict[str, Column]:
         return self.dataset.columns
 
-    @property
+    @functools.cached_property
     def dataset_id(self) -> bytes:
         return dataset_id(self.owner_key, self.dataset.name)
 
