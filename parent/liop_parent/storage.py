@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import math
 import sqlite3
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -10,6 +12,8 @@ from typing import TypeVar
 
 from liop_parent import logs
 from liop_parent.bundles import Stream
+from liop_parent.limits import AUDIT_GAP_SECONDS
+from liop_parent.serial_thread import SerialThread
 from liop_parent.sqlite_store import SqliteStore
 from liop_protocol import codec, limits
 from liop_protocol.errors import LiopError
@@ -61,8 +65,11 @@ class LedgerServer:
     def __init__(self, store: SqliteStore, audit_sinks: Sequence[logs.Sink]) -> None:
         self._store = store
         self._audit_sinks = audit_sinks
-        self._thread = ThreadPoolExecutor(1, "ledger")
+        self._thread = SerialThread("ledger")
         self._audit_thread = ThreadPoolExecutor(1, "audit")
+        self._unaudited: deque[bytes] = deque()
+        self._next_audit: asyncio.TimerHandle | None = None
+        self._audited_at = -math.inf
         self.handlers: dict[Method, Handler] = {
             Method.LEDGER_READ: self._read,
             Method.LEDGER_APPEND: self._append,
@@ -73,6 +80,7 @@ class LedgerServer:
 
     def close(self) -> None:
         self._thread.shutdown()
+        self._copy_to_audit_log()
         self._audit_thread.shutdown()
         self._store.close()
 
@@ -86,10 +94,13 @@ class LedgerServer:
 
         def append() -> bool:
             if written := self._store.append(request):
-                self._copy_to_audit_log(request.records)
+                self._unaudited.extend(request.records)
             return written
 
-        return codec.encode(await blocking(self._thread, "write failed", append))
+        try:
+            return codec.encode(await blocking(self._thread, "write failed", append))
+        finally:
+            self._plan_audit()
 
     async def _read_blob(self, body: bytes) -> bytes:
         read = partial(self._store.read_blob, codec.decode(body, Blob, "the call"))
@@ -102,16 +113,26 @@ class LedgerServer:
 
     async def _audit(self, body: bytes) -> bytes:
         """Records that the enclave wrote to a store of its own."""
-        self._copy_to_audit_log(codec.decode(body, tuple[bytes, ...], "the call"))
+        self._unaudited.extend(codec.decode(body, tuple[bytes, ...], "the call"))
+        self._plan_audit()
         return b""
 
-    def _copy_to_audit_log(self, records: Sequence[bytes]) -> None:
-        self._audit_thread.submit(logs.audit, records, self._audit_sinks)
+    def _plan_audit(self) -> None:
+        """After the reply, and under load in batches, so that its thread holds up no query."""
+        if self._next_audit is None:
+            loop = asyncio.get_running_loop()
+            when = max(loop.time(), self._audited_at + AUDIT_GAP_SECONDS)
+            self._next_audit, self._audited_at = loop.call_at(when, self._copy_to_audit_log), when
+
+    def _copy_to_audit_log(self) -> None:
+        self._next_audit = None
+        if records := [self._unaudited.popleft() for _ in range(len(self._unaudited))]:
+            self._audit_thread.submit(logs.audit, records, self._audit_sinks)
 
 
-async def blocking(thread: ThreadPoolExecutor | None, failure: str, work: Callable[[], T]) -> T:
+async def blocking(thread: SerialThread | None, failure: str, work: Callable[[], T]) -> T:
     try:
-        return await asyncio.get_running_loop().run_in_executor(thread, work)
+        return await (thread.run(work) if thread else asyncio.to_thread(work))
     except (OSError, sqlite3.Error, LiopError) as error:
         log.error(failure, extra={"fields": {"reason": str(error)}})
         # The reason reaches callers, who have no need of this machine's paths.

@@ -35,7 +35,7 @@ from liop_enclave.wasm import runtime
 from liop_gateway.mesh import addresses, advertisement
 from liop_protocol import codec
 from liop_protocol.errors import FormatError
-from liop_protocol.link.frames import HEADER, Kind, read_frame
+from liop_protocol.link.frames import HEADER, Kind, take_frame
 from liop_protocol.logic import Logic, parse_logic
 from liop_protocol.proofs.cost import cost_of
 from liop_protocol.proofs.question import CubeQuestion
@@ -102,11 +102,11 @@ def document(data):
 
 
 def frame(data):
-    reader = asyncio.StreamReader(loop=LOOP)
-    reader.feed_data(data)
-    reader.feed_eof()
-    while LOOP.run_until_complete(read_frame(reader)):
+    unread = bytearray(data)
+    while take_frame(unread):
         pass
+    if unread:
+        raise FormatError("the stream ended inside a frame")
 
 
 def sealed_bundle(data):

@@ -31,9 +31,8 @@ class Written:
     hash: bytes
 
 
-# Looks at the accounts and says what to record. It may run again, if another node writes first.
+# Only reads the accounts, and says what to record. It may run again, if another node writes first.
 Decide = Callable[[Accounts], Event]
-_Waiting = tuple[Decide, asyncio.Future[Written]]
 
 
 @dataclass
@@ -62,7 +61,7 @@ class Ledger:
         self._store = store
         self._key = chain_key(key, chain)
         self._now_ms = now_ms
-        self._waiting: deque[_Waiting] = deque()
+        self._waiting: deque[tuple[Decide, asyncio.Future[Written]]] = deque()
         self._writer: asyncio.Task[None] | None = None
 
     @property
@@ -71,8 +70,7 @@ class Ledger:
 
     async def record(self, decide: Decide) -> Written:
         """Raises RefusedError if the decision could not be made durable."""
-        written: asyncio.Future[Written] = asyncio.get_running_loop().create_future()
-        self._waiting.append((decide, written))
+        self._waiting.append((decide, written := asyncio.Future[Written]()))
         # One task writes for everybody: decisions that arrive together share a transaction,
         # and a caller who hangs up cannot interrupt a write.
         if self._writer is None or self._writer.done():
@@ -100,11 +98,9 @@ class Ledger:
                     await self._restore()
                 await self._catch_up()
             if books.length and not await self._is_stored(books.length, books.head):
-                lack = f"entry {books.length - 1}, which this enclave has read"
-                raise RefusedError(Rule.LEDGER_REWOUND, f"{self._name} lacks {lack}")
+                raise self._lacks(f"entry {books.length - 1}, which this enclave has read")
             if seen and not await self._passes_through(seen):
-                lack = f"entry {seen.length - 1} as its owner last saw it"
-                raise RefusedError(Rule.LEDGER_REWOUND, f"{self._name} lacks {lack}")
+                raise self._lacks(f"entry {seen.length - 1} as its owner last saw it")
         except Exception as error:
             raise self._failed(error) from None
         await self._checkpoint_if_due()
@@ -117,9 +113,9 @@ class Ledger:
         if books.head not in books.shown:
             books.shown = [*books.shown, books.head][-limits.MAX_SHOWN_HEADS :]
 
-    @property
-    def _name(self) -> str:
-        return f"the ledger {self.chain}" if self.chain else "the node's ledger"
+    def _lacks(self, entry: str) -> RefusedError:
+        name = f"the ledger {self.chain}" if self.chain else "the node's ledger"
+        return RefusedError(Rule.LEDGER_REWOUND, f"{name} lacks {entry}")
 
     async def _is_stored(self, length: int, head: bytes) -> bool:
         page = await self._store.read(self.chain, length - 1)
@@ -198,8 +194,9 @@ class Ledger:
         raise UnavailableError("other nodes kept writing first; try again")
 
     def _draft(self, decisions: list[Decide]) -> tuple[list[Written], list[bytes]]:
-        accounts, previous = self.accounts.draft(), self.books.head
-        time_ms = max(self._now_ms(), self.books.last_time_ms)
+        # Each decision sees those before it. A lone one needs no draft, which is slow to read.
+        accounts = self.accounts.draft() if len(decisions) > 1 else self.accounts
+        time_ms, previous = max(self._now_ms(), self.books.last_time_ms), self.books.head
         written, records = [], []
         for position, decide in enumerate(decisions, self.books.length):
             event = decide(accounts)
@@ -211,7 +208,8 @@ class Ledger:
                 dataset_version=self.dataset_version,
                 event=event,
             )
-            accounts.apply(entry.event)
+            if accounts is not self.accounts:
+                accounts.apply(event)
             records.append(seal_entry(self._key, entry))
             previous = record_hash(records[-1])
             written.append(Written(entry, previous))
