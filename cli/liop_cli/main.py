@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from liop_cli.logic_argument import looks_like_sql
+from liop_cli.arguments.logic import looks_like_sql
 from liop_cli.second_process import SecondProcess
 from liop_protocol.errors import InputError, LiopError, RefusedError, VerificationError
 

@@ -8,8 +8,8 @@ import pytest
 
 import liop
 from liop_attestation import verify_archived, verify_live
-from liop_cli.attestation_report import print_document
 from liop_cli.main import main
+from liop_cli.reports.attestation import print_document
 from tests.support import forged_documents as forged
 
 PCR0, OTHER = forged.PCRS[0].hex(), "ee" * 48

@@ -3,10 +3,10 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from liop_cli.arguments.network import PRESET_HELP
+from liop_cli.arguments.node import add_json_argument
 from liop_cli.commands import Commands
 from liop_cli.commands.images import add_image_arguments, named_images
-from liop_cli.network_arguments import PRESET_HELP
-from liop_cli.node_arguments import add_json_argument
 from liop_cli.printing import print_json, warn
 from liop_protocol import limits
 from liop_protocol.errors import InputError

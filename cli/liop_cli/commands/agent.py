@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from liop_cli.arguments.network import PRESET_HELP, add_network_arguments, network_of
 from liop_cli.commands import Commands
-from liop_cli.network_arguments import PRESET_HELP, add_network_arguments, network_of
 from liop_protocol.errors import InputError
 
 if TYPE_CHECKING:

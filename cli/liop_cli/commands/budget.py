@@ -7,14 +7,14 @@ from pathlib import Path
 
 import msgspec
 
-from liop_cli.commands import Commands
-from liop_cli.node_arguments import (
+from liop_cli.arguments.node import (
     add_accept_ledger_argument,
     add_node_arguments,
     node_profile,
     open_client,
     open_owner,
 )
+from liop_cli.commands import Commands
 from liop_cli.printing import print_json, print_table
 from liop_protocol.errors import InputError
 from liop_protocol.stored.ledger import EPSILON_UNITS, Entry

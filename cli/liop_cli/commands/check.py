@@ -3,8 +3,8 @@
 import dataclasses
 from argparse import Namespace
 
+from liop_cli.arguments.node import add_node_arguments, node_profile
 from liop_cli.commands import Commands
-from liop_cli.node_arguments import add_node_arguments, node_profile
 
 
 def register(commands: Commands) -> None:

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from liop_cli.arguments.node import add_node_arguments, node_profile
+from liop_cli.arguments.source import add_source_arguments, source_options
 from liop_cli.commands import Commands
-from liop_cli.node_arguments import add_node_arguments, node_profile
 from liop_cli.printing import print_json, warn
-from liop_cli.source_arguments import add_source_arguments, source_options
 from liop_protocol.errors import InputError
 
 if TYPE_CHECKING:

@@ -3,8 +3,8 @@
 import json
 from argparse import Namespace
 
+from liop_cli.arguments.node import add_node_arguments, open_client
 from liop_cli.commands import Commands
-from liop_cli.node_arguments import add_node_arguments, open_client
 from liop_cli.printing import print_csv
 from liop_protocol.errors import InputError
 

@@ -3,9 +3,9 @@
 from argparse import Namespace
 from pathlib import Path
 
+from liop_cli.arguments.node import add_node_arguments, node_profile
 from liop_cli.commands import Commands
 from liop_cli.commands.seal import add_bundle_arguments, add_shards_argument, report_sealed
-from liop_cli.node_arguments import add_node_arguments, node_profile
 
 
 def register(commands: Commands) -> None:

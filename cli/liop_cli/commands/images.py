@@ -4,8 +4,8 @@ import datetime as dt
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from liop_cli.arguments.node import add_json_argument
 from liop_cli.commands import Commands
-from liop_cli.node_arguments import add_json_argument
 from liop_cli.printing import print_fields, print_json, warn
 
 

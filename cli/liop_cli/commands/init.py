@@ -4,9 +4,9 @@ from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from liop_cli.arguments.source import add_source_arguments, assignment, source_options
 from liop_cli.commands import Commands
 from liop_cli.printing import warn
-from liop_cli.source_arguments import add_source_arguments, assignment, source_options
 from liop_protocol.errors import InputError
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from liop_cli.arguments.network import add_mesh_arguments, add_network_arguments, network_of
 from liop_cli.commands import Commands
-from liop_cli.network_arguments import add_mesh_arguments, add_network_arguments, network_of
 from liop_cli.printing import print_json, print_table, warn
 from liop_protocol.errors import InputError
 

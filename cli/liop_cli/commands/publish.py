@@ -3,8 +3,8 @@
 from argparse import Namespace
 from pathlib import Path
 
+from liop_cli.arguments.node import add_accept_ledger_argument, add_json_argument
 from liop_cli.commands import Commands
-from liop_cli.node_arguments import add_accept_ledger_argument, add_json_argument
 from liop_cli.printing import print_fields, print_json
 
 

@@ -3,9 +3,9 @@
 from argparse import Namespace
 from pathlib import Path
 
+from liop_cli.arguments.node import add_node_arguments, open_owner
 from liop_cli.commands import Commands
 from liop_cli.commands.access import AGENT_HELP
-from liop_cli.node_arguments import add_node_arguments, open_owner
 from liop_cli.printing import print_json, warn
 from liop_protocol.errors import InputError, LiopError
 from liop_protocol.stored.ledger import listed_as

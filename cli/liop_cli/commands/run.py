@@ -5,9 +5,10 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from liop_cli.arguments.logic import add_logic_argument, read_logic
+from liop_cli.arguments.node import add_node_arguments, open_client
+from liop_cli.arguments.table import add_table_argument, read_tables
 from liop_cli.commands import Commands
-from liop_cli.logic_argument import add_logic_argument, read_logic
-from liop_cli.node_arguments import add_node_arguments, open_client
 from liop_cli.printing import (
     print_answer,
     print_csv,
@@ -18,7 +19,6 @@ from liop_cli.printing import (
     warn,
 )
 from liop_cli.second_process import SecondProcess
-from liop_cli.table_argument import add_table_argument, read_tables
 from liop_protocol import limits
 from liop_protocol.errors import InputError
 from liop_protocol.link.frames import printable

@@ -4,15 +4,15 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from liop_cli.commands import Commands
-from liop_cli.node_arguments import (
+from liop_cli.arguments.node import (
     add_accept_ledger_argument,
     add_json_argument,
     add_node_arguments,
     open_owner,
 )
+from liop_cli.arguments.source import add_drop_argument, add_source_arguments, source_options
+from liop_cli.commands import Commands
 from liop_cli.printing import print_fields, print_json, warn
-from liop_cli.source_arguments import add_drop_argument, add_source_arguments, source_options
 
 if TYPE_CHECKING:
     from liop.owner.sealing import Sealed

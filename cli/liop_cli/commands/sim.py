@@ -7,11 +7,11 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from liop_cli.arguments.node import add_accept_ledger_argument
+from liop_cli.arguments.source import add_drop_argument, add_source_arguments, source_options
 from liop_cli.commands import Commands
 from liop_cli.commands.seal import add_shards_argument
-from liop_cli.node_arguments import add_accept_ledger_argument
 from liop_cli.printing import warn
-from liop_cli.source_arguments import add_drop_argument, add_source_arguments, source_options
 
 _SUPERVISE_SECONDS = 0.25
 

@@ -1,7 +1,9 @@
 """liop verify"""
 
-from liop_cli import attestation_report, proof_report, receipt_report
 from liop_cli.commands import Commands
+from liop_cli.reports import attestation as attestation_report
+from liop_cli.reports import proof as proof_report
+from liop_cli.reports import receipt as receipt_report
 
 
 def register(commands: Commands) -> None:

@@ -5,10 +5,10 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from liop_cli.arguments.logic import add_logic_argument, read_logic
+from liop_cli.arguments.node import add_node_arguments, open_client
 from liop_cli.commands import Commands
 from liop_cli.commands.run import parse_inputs, print_result
-from liop_cli.logic_argument import add_logic_argument, read_logic
-from liop_cli.node_arguments import add_node_arguments, open_client
 from liop_cli.printing import print_json, warn
 from liop_protocol.errors import InputError
 

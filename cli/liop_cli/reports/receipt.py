@@ -6,10 +6,10 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from liop_cli.logic_argument import read_logic
-from liop_cli.node_arguments import add_json_argument
+from liop_cli.arguments.logic import read_logic
+from liop_cli.arguments.node import add_json_argument
+from liop_cli.arguments.table import add_table_argument, read_tables
 from liop_cli.printing import cell, print_fields, print_json
-from liop_cli.table_argument import add_table_argument, read_tables
 from liop_protocol import limits
 from liop_protocol.errors import VerificationError
 from liop_protocol.keys import public_key_text

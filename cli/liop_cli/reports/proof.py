@@ -4,7 +4,7 @@ import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from liop_cli.node_arguments import add_json_argument
+from liop_cli.arguments.node import add_json_argument
 from liop_cli.printing import print_fields, print_json, print_table
 from liop_protocol.errors import VerificationError
 from liop_protocol.link.frames import printable

@@ -1,0 +1,1 @@
+"""What `liop verify` prints: the verdict, and what was checked."""
