@@ -175,3 +175,25 @@ def test_a_join_on_a_key_needs_fuel_in_proportion_to_the_rows():
     keyed, paired = "details ON eid = event", "notes ON owner = pid"
     assert fuel(keyed, 400) < 2 * fuel(keyed, 40)
     assert fuel(paired, 400) > 8 * fuel(paired, 40)
+
+
+@pytest.mark.parametrize(
+    ("select", "keys", "is_subtotalled"),
+    [
+        ("COUNT(*), AVG(e.x), SUM(e.n) FILTER (e.x > 1)", "p.k", True),
+        ("COUNT(e.x), STDDEV(e.x), COUNT(*) FILTER (e.n > p.n)", "p.k, p.n > 0", True),
+        ("COUNT(*), AVG(e.x)", "e.k", False),
+    ],
+)
+def test_rows_that_share_a_group_are_added_up_before_one_sum(tables, select, keys, is_subtotalled):
+    bench, database = tables
+    policy, replace = study(0).policy, msgspec.structs.replace
+    specs = policy.dataset.tables
+    roomier = {**specs, "events": replace(specs["events"], max_rows=5000)}
+    dataset = replace(policy.dataset, tables=roomier)
+    bench = Bench(replace(policy, dataset=dataset), tables=bench.tables)
+    joined = "people p JOIN events e ON e.owner = p.pid WHERE e.n <> 2 AND p.n <> 1"
+    sql = f"SELECT {keys}, {select} FROM {joined} GROUP BY {keys}"
+    names = [name for name, _ in bench.compile(sql).plan.steps if name in ("sum", "end")]
+    assert (names[0] == "end") == is_subtotalled
+    assert_agrees(bench, database, sql)

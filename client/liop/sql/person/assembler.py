@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 
 from liop.sql.person.circuit import Gate, InputArray, Lookup, State, float_bits
-from liop.sql.person.code import Code, Statement
+from liop.sql.person.code import Code, Statement, flattened
 from liop.sql.person.sizes import SHARING, USUAL_SHARING, Caps, SizeFormula
+from liop.sql.person.subtotals import with_subtotals
 from liop.sql.refusal import UnsupportedError, spend
 from liop_protocol import codec, limits
 from liop_protocol.stored import steps
@@ -19,12 +20,28 @@ from liop_protocol.stored.plan import PLAN_VERSION, Constants, Input, Measure, P
 _ROOM = ((64, 1024), (16, 256), (4, 64), (4, 16), (2, 1))  # times the cap, and the fewest rows
 _SPARE_FUEL = 10**9
 _MOST_FUEL = 6 * 10**11  # a minute; it is what the heaviest people might need, not what most do
+_FEW_STEPS = 1000  # in a longer plan the sums are too small a part to be worth a second try
 _LEAVES = ("const", "get", "counter", "length")
 
 
 def assemble(code: Code, dataset: Dataset, lead: str | None, measures: Sequence[Measure]) -> Plan:
     """With a `lead`, people who have no row in that table are passed over."""
     statements = _without_dead_code(code.statements)
+    fuel, plan = _assembled(statements, code, dataset, lead, measures)
+    if len(plan.steps) < _FEW_STEPS and (subtotalled := with_subtotals(statements)):
+        less, other = _assembled(subtotalled, code, dataset, lead, measures)
+        return other if less < fuel else plan
+    return plan
+
+
+def _assembled(
+    statements: list[Statement],
+    code: Code,
+    dataset: Dataset,
+    lead: str | None,
+    measures: Sequence[Measure],
+) -> tuple[int, Plan]:
+    """With the fuel that a whole scan needs, were no room given beyond the policy's caps."""
     writer = _Writer(statements)
     writer.write(statements)
     arrays = [one for one in writer.arrays if isinstance(one, InputArray)]
@@ -68,7 +85,10 @@ def assemble(code: Code, dataset: Dataset, lead: str | None, measures: Sequence[
         }
 
     choices = [plan_for(with_room(*room)) for room in (_ROOM[-1:] if code.by_row else _ROOM)]
-    return next(plan for fuel, plan in choices if fuel <= 1.1 * choices[-1][0] + _SPARE_FUEL)
+    least = choices[-1][0]
+    plan = next(plan for fuel, plan in choices if fuel <= 1.1 * least + _SPARE_FUEL)
+    people = sizes[lead] if lead else sum(sizes.values())
+    return least + people * steps.loop_fuel(plan)[0], plan
 
 
 def _input(table: str, arrays: list[InputArray], size: int, cap: int) -> Input:
@@ -111,21 +131,15 @@ def _fuelled(
     return whole, msgspec.structs.replace(plan, inputs=inputs, fuel=given[""])
 
 
-def _flattened(statements: Sequence[Statement]) -> Iterator[Statement]:
-    for statement in statements:
-        yield statement
-        yield from _flattened(statement.body)
-
-
 def _without_dead_code(statements: list[Statement]) -> list[Statement]:
     """Keeps the sums, and whatever they depend on."""
     loops: dict[Statement, list[Statement]] = {}
     writers: dict[object, list[Statement]] = {}
-    for statement in _flattened(statements):
+    for statement in flattened(statements):
         writers.setdefault(statement.target, []).append(statement)
         for inner in statement.body:
             loops[inner] = [statement]
-    live, pending = set(), [one for one in _flattened(statements) if one.op == "sum"]
+    live, pending = set(), [one for one in flattened(statements) if one.op == "sum"]
     while pending:
         if (statement := pending.pop()) not in live:
             live.add(statement)
@@ -155,7 +169,7 @@ class _Writer:
         self._open: list[object] = []
         self._ready: set[Gate] = set()
         self._uses = Counter[Gate]()
-        pending = [arg for statement in _flattened(statements) for arg in statement.args]
+        pending = [arg for statement in flattened(statements) for arg in statement.args]
         while pending:
             self._uses[one := pending.pop()] += 1
             pending += one.args if self._uses[one] == 1 else ()
@@ -175,7 +189,7 @@ class _Writer:
             self.sorts += [statement] * (statement.op == "sort")
 
     def _loop(self, loop: Statement) -> None:
-        inside = list(_flattened(loop.body))
+        inside = list(flattened(loop.body))
         changed = {one.target for one in (loop, *inside) if isinstance(one.target, State)}
         seen, pending = set(), [arg for one in reversed(inside) for arg in one.args]
         while pending:  # what the loop does not change is computed before it

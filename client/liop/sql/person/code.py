@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from liop.sql.person.circuit import ONE, ZERO, Gate, InputArray, State, all_of, any_of, gate, select
@@ -24,6 +24,12 @@ class Statement:
     body: list["Statement"] = field(default_factory=list)
     # For one person: a loop's turns, a sort's pairs, or how often a mark is passed.
     size: SizeFormula = ONCE
+
+
+def flattened(statements: Sequence[Statement]) -> Iterator[Statement]:
+    for statement in statements:
+        yield statement
+        yield from flattened(statement.body)
 
 
 class Code:
