@@ -1,20 +1,23 @@
 """No private step may outlast its fixed time: python -m benchmarks.private [ROWS]"""
 
 import os
+import re
 import sys
 import time
+from itertools import product
 
 import msgspec
 import numpy as np
 
 from liop_enclave.data.buffers import SharedBuffer
-from liop_enclave.tools.private import deadline, engine
+from liop_enclave.tools.private import deadline, engine, kept_columns
 from liop_enclave.tools.private.arrangement import arrange
+from liop_protocol import limits
 from liop_protocol.privacy_cost import Cost
 from liop_protocol.stored import steps
 from liop_protocol.stored.plan import Constants, Input, Scratch
 from liop_protocol.stored.table import Table
-from tests.support.private import Bench, measure, plan_of, private_policy
+from tests.support.private import Bench, in_pairs, measure, one_by_one, plan_of, private_policy
 
 ROWS = int(sys.argv[1]) if sys.argv[1:] else 2**19
 COST = Cost(1.0, 1e-7)
@@ -31,6 +34,11 @@ WHOLE = {
     "remainder": "rem_s:1000003 get:1 xor",
     "convert": "f.convert bits",
     "compare floats": "f.convert f.get:1 f.le",
+}
+LANEWISE = {
+    "and of tests": "get:1 lt_s get:1 const:9 gt_s and",
+    "shift by a constant": "const:3 shr_s get:1 add",
+    "read by a test": "at",
 }
 REAL = {
     **{name: f"f.get:1 f.{name}" for name in ("add", "mul", "div")},
@@ -66,6 +74,46 @@ def shapes(row):
         data = np.random.default_rng(1).permutation(size).astype("<i8").tobytes()
         chase = f"const {whole} const:{size - 1} and {'at:9 ' * 4} f.convert sum"
         yield f"constants of {size}", chase, {"constants": (Constants("q", data),)}
+
+
+def paired_arithmetic():
+    """Beyond those chains: steps that wait for none, whose results are all held until the end."""
+    start = "const at set:1 const at:1 f.set:1"
+    for repeats in (1, 4, 16, 60):
+        for name, chain in (WHOLE | LANEWISE).items():
+            apart = " ".join(f"get:1 const:{n + 2} add {chain}" for n in range(repeats))
+            text = f"{start} const {apart} {'xor ' * (repeats - 1)} f.convert sum"
+            yield f"{repeats} of {name}", text, {}
+        for name, chain in REAL.items():
+            apart = " ".join(f"f.get:1 f.const:{n + 2} f.add {chain}" for n in range(repeats))
+            text = f"{start} const {apart} {'f.add ' * (repeats - 1)} sum"
+            yield f"{repeats} of f.{name}", text, {}
+        for name, chain in LANEWISE.items():
+            text = f"{start} const get:1 {f'{chain} ' * repeats} f.convert sum"
+            yield f"{name} x {repeats}", text, {}
+    for name in ("add", "mul", "lt_u"):
+        index = f"get:1 {f'{WHOLE[name]} ' * 16} const:3 and"
+        yield f"an index after {name} x 16", f"{start} {index} f.const:1 sum", {}
+    for name in ("add", "mul", "div"):
+        yield f"f.{name} x 250", f"{start} const f.get:1 {f'{REAL[name]} ' * 250} sum", {}
+
+
+def paired_memory():
+    """Rows that meet in one total, in a few, or in more than a cache holds; and reads."""
+    for rows, (width, count) in product((1, 2, 8, 64, 1024), ((1, 1), (6, 1), (1, 4), (1, 16))):
+        bits = (f"const at const:{4096 << n} and const eq f.convert" for n in range(width))
+        for kind, values in {
+            "flags": " ".join(bits),
+            "amounts": "const at:1 " * width,
+            "equal amounts": "const at const:31 shr_u f.convert f.const:3 f.add " * width,
+        }.items():
+            adds = (f"const at const:{rows - 1} and {values} sum:{n}" for n in range(count))
+            measures = [measure(rows, width, bins=100, bins_share=1)] * count
+            yield f"{count} of {rows} x {width} {kind}", " ".join(adds), {"measures": measures}
+    for size, reads in product((2**8, 2**11, 2**15, 2**18), (1, 8)):
+        data = np.random.default_rng(1).permutation(size).astype("<i8").tobytes()
+        chase = f"const at const:{size - 1} and {'at:9 ' * reads} const:1 and f.const:1 sum"
+        yield f"{reads} reads among {size}", chase, {"constants": (Constants("q", data),)}
 
 
 def hostile_plans(most_rows):
@@ -133,21 +181,21 @@ def hostile_plans(most_rows):
 
 
 def used(text):
-    return tuple(ARRAYS if "at:9" in text or ":8" in text or ":9" in text else ARRAYS[:2])
+    return tuple(ARRAYS if re.search(r"(at|push):[89]", text) else ARRAYS[:2])
 
 
-def table_of(most_rows):
+def table_of(most_rows, rows=ROWS):
     """People have from 1 to so many rows, which lie scattered. Values are of every size."""
     rng = np.random.default_rng(1)
-    counts = rng.integers(1, most_rows + 1, 4 * ROWS // most_rows)
+    counts = rng.integers(1, most_rows + 1, 4 * rows // most_rows)
     people = np.repeat(np.arange(1, len(counts) + 1), counts)
     made = {
-        "id": rng.permutation(people[:ROWS]).astype("<u8") * np.uint64(0x9E3779B97F4A7C15),
-        "key": rng.integers(1, 2**63, ROWS),
-        "day": rng.integers(0, 2**31, ROWS, np.int32),
+        "id": rng.permutation(people[:rows]).astype("<u8") * np.uint64(0x9E3779B97F4A7C15),
+        "key": rng.integers(1, 2**63, rows),
+        "day": rng.integers(0, 2**31, rows, np.int32),
     }
-    made |= dict.fromkeys(FLOATS, 2 ** rng.uniform(-5, 45, ROWS))
-    return Table(ROWS, ROWS, {name: SharedBuffer.of(memoryview(v)) for name, v in made.items()}, {})
+    made |= dict.fromkeys(FLOATS, 2 ** rng.uniform(-5, 45, rows))
+    return Table(rows, rows, {name: SharedBuffer.of(memoryview(v)) for name, v in made.items()}, {})
 
 
 def cpu_seconds(work, *arguments):
@@ -172,21 +220,63 @@ def row_numbers():
         yield arranging(f"arranging {size} row numbers", policy, {"t": Table(size, size, rows, {})})
 
 
-def shares_of_the_deadline(most_rows):
+def scanning(bench, question):
     """Processor time over the fixed time that the step is padded to."""
+    kernel = question.kernel
+    allowed = deadline.scan_seconds(kernel, bench.engine.sizes, 1) * deadline.slowness()
+    kept_columns.keep(bench.engine._buffers(kernel) if kernel.compiled.is_paired else [])
+    return min(cpu_seconds(bench.scan, question) for _ in range(2)) / allowed
+
+
+def releasing(bench, question):
+    parts = bench.scan(question)
+    took = min(cpu_seconds(question.release.noised, parts) for _ in range(3))
+    return took / deadline.release_seconds(question.kernel, 1) / deadline.slowness()
+
+
+def shares_of_the_deadline(most_rows):
     policy, tables = private_policy(COLUMNS, cap=1, max_rows=ROWS), {"t": table_of(most_rows)}
-    bench, sizes, stretch = Bench(policy, tables=tables), {"t": ROWS}, deadline.slowness()
+    bench = Bench(policy, tables=tables)
     yield arranging("arranging", policy, tables)
     for name, plan in hostile_plans(most_rows):
         if most_rows > 1 and " x " in name and "sums" not in name:
             continue  # arithmetic costs the same however the rows are shared out
-        question = bench.admit(plan, COST)
-        allowed = deadline.scan_seconds(question.kernel, sizes, 1) * stretch
-        yield name, min(cpu_seconds(bench.scan, question) for _ in range(2)) / allowed
+        question = one_by_one(bench, plan, COST)
+        yield name, scanning(bench, question)
         if most_rows == 1:
-            parts = bench.scan(question)
-            took = min(cpu_seconds(question.release.noised, parts) for _ in range(3))
-            yield f"releasing {name}", took / deadline.release_seconds(question.kernel, 1) / stretch
+            yield f"releasing {name}", releasing(bench, question)
+        if most_rows == 1 and name.startswith("by row") and "sums" in name:
+            yield f"releasing {name}, by Laplace", releasing(bench, bench.admit(plan, Cost(1.0)))
+
+
+def shares_in_pairs():
+    """On more rows, or the fixed part of the time would hide a price that is too low."""
+    rows = 4 * ROWS
+    bench = Bench(private_policy(COLUMNS, cap=1, max_rows=rows), tables={"t": table_of(1, rows)})
+    for name, text, options in (*shapes("const"), *paired_arithmetic(), *paired_memory()):
+        question = bench.admit(plan_of(text, used(text), each="row", **options), COST)
+        if question.kernel.compiled.is_paired:
+            yield f"in pairs: {name}", scanning(bench, question)
+
+
+def shares_of_wide_tables():
+    """Many columns at once, of the widest type and of the narrowest, in each kind of loop."""
+    counts = 1, 3, 4, 6, 8, 16, 24, limits.MAX_PLAN_COLUMNS
+    for (kind, to_bits), count in product((("decimal", "bits"), ("boolean", "")), counts):
+        names, rows = [f"x{number}" for number in range(count)], ROWS * max(1, 16 // count)
+        columns = "".join(f'{name} = {{ type = "{kind}" }}\n' for name in names)
+        table = Table(rows, rows, dict.fromkeys(names, SharedBuffer.of(bytes(8 * rows))), {})
+        bench = Bench(private_policy(columns, max_rows=rows), tables={"t": table})
+        reads = " ".join(f"{{row}} at:{number} {to_bits} xor" for number in range(count))
+        text, name = f"const {reads} f.const:1 sum", f"a count of {count} {kind} columns"
+        plan = plan_of(text.format(row="const"), names, each="row")
+        with in_pairs():
+            yield f"in pairs: {name}", scanning(bench, bench.admit(plan, COST))
+        yield f"by row: {name}", scanning(bench, one_by_one(bench, plan, COST))
+        plan = plan_of(f"rows repeat {text.format(row='counter')} end", names)
+        own = Input(table="t", arrays=(*names,), most_rows=1, fuel_per_row=steps.loop_fuel(plan)[1])
+        plan = msgspec.structs.replace(plan, inputs=(own,))
+        yield f"by person: {name}", scanning(bench, bench.admit(plan, COST))
 
 
 def main():
@@ -194,7 +284,7 @@ def main():
         f"{name}, up to {most_rows} rows each": share
         for most_rows in (1, 3, ROWS // 8)
         for name, share in shares_of_the_deadline(most_rows)
-    } | dict(row_numbers())
+    } | dict([*row_numbers(), *shares_in_pairs(), *shares_of_wide_tables()])
     print(f"This machine stretches deadlines by {deadline.slowness(os.cpu_count()):.2f}.")
     print(f"Of {len(shares)} hostile plans and tables, those that use most of their fixed time:")
     for name in sorted(shares, key=shares.get, reverse=True)[: int(os.environ.get("SHOWN", 8))]:

@@ -16,14 +16,16 @@ from liop.sql import compile_query, row_function
 from liop_eif import reader as eif_reader
 from liop_enclave.data.mock import mock_tables
 from liop_enclave.dataset.live_tables import LiveTables
-from liop_enclave.tools.private.kernel import Kernel
+from liop_enclave.tools.private.engine import source_of
 from liop_enclave.tools.private.programs import rewriting
+from liop_enclave.tools.private.scan import quickest_loop
 from liop_enclave.tools.screened import guardian
 from liop_enclave.tools.screened.shield import survey, values
 from liop_gateway.mesh import addresses, advertisement
 from liop_protocol import codec
 from liop_protocol.link.frames import HEADER, Kind, read_frame
 from liop_protocol.logic import Logic, parse_logic
+from liop_protocol.privacy_cost import Cost
 from liop_protocol.session import v1
 from liop_protocol.session.messages import Request
 from liop_protocol.session.tokens import TokenVerifier
@@ -172,7 +174,9 @@ TARGETS = {
     "policy": (lambda data: parse_policy(text(data)), (V1 / "policy.toml").read_bytes()),
     "module": (lambda data: guardian.check(Logic("wasm", data)), printing(b"1")),
     "plan": (
-        lambda data: Kernel(plan.decode_plan(data), POLICY.dataset, euclidean=True).source(),
+        lambda data: quickest_loop(
+            source_of(plan.decode_plan(data), Cost(1), POLICY.dataset)
+        ).source(),
         compile_query("SELECT AVG(weight), MEDIAN(age) FROM sample", POLICY.dataset).logic,
     ),
     "row_function": (

@@ -18,7 +18,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from liop_enclave.tools.private import bounding, kernel, noise, release
+from liop_enclave.tools.private import bounding, noise, pair_loop, person_loop, release, scan
 from liop_protocol.errors import InputError, RefusedError
 from liop_protocol.privacy_cost import Cost
 from liop_protocol.stored.plan import Scratch
@@ -58,6 +58,7 @@ COST, IS_TARGET = "const at:2", "const at:1 f.const:97 f.eq"
 COUNT_TARGET = sql("COUNT(*)", "age = 97 AND condition = 'Cancer'")
 OVERSIZED = by_hand(f"{COST} {IS_TARGET} f.convert f.mul")
 OVERSIZED_ROWS = by_hand(f"{COST} {IS_TARGET} f.convert f.mul", each="row")
+COUNTED_ROWS = by_hand(f"{IS_TARGET} f.convert", each="row")
 # The target leaves its trial behind, and each bystander of that trial then reports it.
 CARRIED = {
     "variable": by_hand(
@@ -160,7 +161,9 @@ def test_a_request_for_rows_does_not_compile(benches, name):
         benches[0].compile(COUNTERPARTS[name])
 
 
-@pytest.mark.parametrize("attack", [OVERSIZED, OVERSIZED_ROWS], ids=["person", "row"])
+@pytest.mark.parametrize(
+    "attack", [OVERSIZED, OVERSIZED_ROWS, COUNTED_ROWS], ids=["person", "row", "tallied row"]
+)
 @pytest.mark.parametrize("cost", [PURE, GAUSSIAN], ids=["pure", "zcdp"])
 def test_the_audit_comes_near_to_the_true_cost(benches, attack, cost):
     assert 0.1 < share_of_cost(benches, attack, cost) <= 1
@@ -186,20 +189,31 @@ def test_the_audit_catches_a_person_who_is_not_scaled_down(benches, monkeypatch)
     assert share_of_cost(benches, OVERSIZED) > 1
 
 
-def test_the_audit_catches_rows_that_count_as_people(benches, monkeypatch):
+@pytest.mark.parametrize("is_paired", [False, True], ids=["one by one", "tallied"])
+def test_the_audit_catches_rows_that_count_as_people(benches, monkeypatch, is_paired):
+    monkeypatch.setattr(scan, "can_be_paired", lambda _: is_paired)
+    assert benches[0].admit(COUNTED_ROWS).kernel.compiled.is_paired == is_paired
     real = bounding.Bounding._choose_bin
     unhalved = lambda *given: real(*given).replace("(local.get $halvings)", "(i64.const 0)")  # noqa: E731
     monkeypatch.setattr(bounding.Bounding, "_choose_bin", unhalved)
-    attack = by_hand(f"{IS_TARGET} f.convert", each="row")
-    assert share_of_cost(benches, attack) > 1
+    assert share_of_cost(benches, COUNTED_ROWS) > 1
+
+
+def test_the_audit_catches_a_row_that_is_given_the_weight_of_another(benches, monkeypatch):
+    real = pair_loop.PairLoop._add_row
+    mixed = lambda self, lane: real(self, lane).replace(f"offset={lane} ", "offset=8 ")  # noqa: E731
+    monkeypatch.setattr(pair_loop.PairLoop, "_add_row", mixed)
+    assert share_of_cost(benches, COUNTED_ROWS) > 1
 
 
 @pytest.mark.parametrize("carrier", CARRIED)
 def test_the_audit_catches_state_that_crosses_between_people(benches, monkeypatch, carrier):
     assert share_of_cost(benches, CARRIED[carrier]) <= 1
-    real = kernel.Kernel.source
+    real = person_loop.PersonLoop.source
     zeroing = r"\(local.set \$(f64_0|length0) \(\w+.const 0\)\)"
-    monkeypatch.setattr(kernel.Kernel, "source", lambda self: re.sub(zeroing, "", real(self)))
+    monkeypatch.setattr(
+        person_loop.PersonLoop, "source", lambda self: re.sub(zeroing, "", real(self))
+    )
     assert share_of_cost(benches, CARRIED[carrier]) > 1
 
 

@@ -1,5 +1,6 @@
 """Whatever a plan does, it sees one person, keeps nothing, and moves the totals by a known most."""
 
+import contextlib
 import math
 import random
 import struct
@@ -19,77 +20,33 @@ from liop_protocol.privacy_cost import TOTALS_SENSITIVITY, Cost
 from liop_protocol.stored.plan import LIMIT_UNITS, PERSON_UNITS, Input, Scratch, decode_plan
 from liop_protocol.stored.table import Table
 from liop_protocol.unmeasured.trusted.policy_text import parse_policy
-from tests.support.hostile_plans import hostile_plan
-from tests.support.private import ONE_TOOL, Bench, measure, plan_of, private_policy, without_noise
-
-POLICY = parse_policy(
-    f"""version = 2
-    [dataset]
-    name = "pair"
-    {ONE_TOOL}
-    [tables.t]
-    person = "id"
-    max_rows = 70
-    [tables.t.columns]
-    id = {{ type = "integer", tier = "forbidden" }}
-    tag = {{ type = "text", tier = "forbidden" }}
-    x = {{ type = "decimal", min = 0, max = 9 }}
-    k = {{ type = "category", values = ["a", "b"] }}
-    note = {{ type = "text" }}
-    [tables.u]
-    person = "id"
-    max_rows = 70
-    [tables.u.columns]
-    id = {{ type = "integer", tier = "forbidden" }}
-    tag = {{ type = "text", tier = "forbidden" }}
-    x = {{ type = "decimal" }}
-    day = {{ type = "date" }}
-    [tables.open]
-    public = true
-    [tables.open.columns]
-    x = {{ type = "decimal" }}
-    """
+from tests.support.hostile_plans import COSTS, POLICY, bins, hostile_plan, random_rows
+from tests.support.private import (
+    ONE_TOOL,
+    Bench,
+    in_pairs,
+    measure,
+    plan_of,
+    private_policy,
+    without_noise,
 )
-COSTS = Cost(1.0), Cost(1.0, 1e-7)
-
-
-def random_rows(rng):
-    def row():
-        return {
-            "id": rng.choice([None, 0, 0, *range(8)]),
-            "tag": rng.choice([None, *"pqrstu"]),  # shared between people
-            "x": rng.choice([None, 0, 1, -3.5, 2.0**0.5, rng.uniform(-9, 9), 1e9, 1e300, 1e-310]),
-            "k": rng.choice([None, "a", "b", "c"]),
-            "day": rng.choice([None, "1969-12-31", "2020-02-29"]),
-        }
-
-    return {name: [row() for _ in range(rng.randint(0, 70))] for name in ("t", "u")} | {"open": []}
 
 
 def only(rows, wanted):
     return {name: [row for row in own if row["id"] in wanted] for name, own in rows.items()}
 
 
-def bins(bench, question, workers=1):
-    """But for the bin of those left out, whose totals are never read, and the spare rows."""
-    parts = sum(np.frombuffer(part, np.int64) for part in bench.scan(question, workers))
-    found = []
-    for one in question.kernel.plan.measures:
-        own, parts = np.split(parts, [(one.bins + 1) * (1 + (one.rows + 1) * one.width)])
-        own = own.reshape(one.bins + 1, -1)
-        found += [own[:, 0], own[:-1, 1 : 1 + one.numbers].ravel()]
-    return np.concatenate(found).tolist()
-
-
+@pytest.mark.parametrize("is_paired", [False, True], ids=["any", "in pairs"])
 @pytest.mark.parametrize("cost", COSTS, ids=["pure", "zcdp"])
-def test_one_person_moves_each_release_by_at_most_its_sensitivity(cost, monkeypatch):
+def test_one_person_moves_each_release_by_at_most_its_sensitivity(cost, is_paired, monkeypatch):
     rng, reached = random.Random(str(cost)), 0
     for _ in range(6):
         rows, gone = random_rows(rng), rng.choice([0, 3])
         chosen = {None, *range(8)}, {None, *range(8)} - {gone}, {gone}
         everyone, others, alone = (Bench(POLICY, only(rows, wanted)) for wanted in chosen)
         for _ in range(12):
-            question = everyone.admit(hostile_plan(rng), cost)
+            with in_pairs() if is_paired else contextlib.nullcontext():
+                question = everyone.admit(hostile_plan(rng, is_straight=is_paired), cost)
             # What a person adds depends on nobody else, and not on where the table is cut.
             apart = np.add(bins(others, question), bins(alone, question)).tolist()
             assert bins(everyone, question, rng.randint(1, 4)) == apart
@@ -121,6 +78,16 @@ def bench():
 def total(bench, text, arrays=("x",), **options):
     plan = plan_of(f"const {text} sum", arrays, measures=[measure(usual=30)], **options)
     return round(bench.totals(plan).measures[0].totals[0] * 2**15 / LIMIT_UNITS, 3)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["f.get const at f.set", "get f.convert const:9 set", "const:-1 at", "const:1 at", "rows at"],
+)
+def test_nothing_of_the_other_row_in_a_pair_can_be_read(bench, text):
+    with in_pairs():
+        assert total(bench, "const at", each="row") == 55
+        assert total(bench, text, each="row") == 0
 
 
 @pytest.mark.parametrize("each", ["row", "person", "anyone"])

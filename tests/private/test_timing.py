@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import time
 
 import pytest
@@ -46,7 +45,7 @@ async def counted(engine, question):
 
 def set_deadline(monkeypatch, seconds):
     """It is a little sooner with more workers, so that all are wanted."""
-    monkeypatch.setattr(deadline, "answer_seconds", lambda *a: seconds * (1 + 0.01 / a[-1]))
+    monkeypatch.setattr(deadline, "answer_seconds", lambda *a: seconds * (1 + 0.01 / a[2]))
 
 
 async def test_nothing_but_the_numbers_depends_on_the_rows(pool, monkeypatch):
@@ -89,16 +88,16 @@ async def test_releasing_takes_its_processor_time_however_little_there_is_to_do(
     engine, question = await engine_of(pool, 0), await asked(pool)
     monkeypatch.setattr(deadline, "release_seconds", lambda *_: 0.1)
     start = time.process_time()
-    await engine.scan(question, len)
+    await engine.scan(question, len, is_noised=True)
     assert time.process_time() - start >= 0.1
 
 
 @pytest.mark.parametrize("ending", ["answered", "failed", "cancelled"])
 async def test_every_worker_is_held_until_the_deadline(pool, ending, monkeypatch):
     engine = await engine_of(pool, 3)
-    question = dataclasses.replace(
-        await asked(pool), **({"code": b""} if ending == "failed" else {})
-    )
+    question = await asked(pool)
+    if ending == "failed":
+        monkeypatch.setattr(scan, "run_kernel", lambda *_: 1 / 0)
     set_deadline(monkeypatch, WAIT_SECONDS)
     start = time.monotonic()
     answering = asyncio.create_task(engine.answer(question))
@@ -127,16 +126,16 @@ async def test_a_question_does_not_wait_for_more_than_one_worker(pool, monkeypat
 
 
 async def test_a_question_fails_only_if_no_worker_starts(pool, monkeypatch):
-    async def fail(_):
+    async def fail(*_, timeout):
         raise WorkerFailure("no memory")
 
     engine = await engine_of(pool, 4000)
     question = await asked(pool)
     set_deadline(monkeypatch, 0.01)
     for worker in pool._workers[1:]:
-        monkeypatch.setattr(worker, "prepare", fail)
+        monkeypatch.setattr(worker, "call", fail)
     assert await counted(engine, question) == 4000
-    monkeypatch.setattr(pool._workers[0], "prepare", fail)
+    monkeypatch.setattr(pool._workers[0], "call", fail)
     with pytest.raises(WorkerFailure, match="no memory"):
         await engine.answer(question)
 
@@ -160,3 +159,23 @@ async def test_an_overrun_ends_at_the_next_doubling():
     async with deadline.held_for(0.05):
         await asyncio.sleep(0.11)
     assert time.monotonic() - start >= 0.2
+
+
+@pytest.mark.parametrize(
+    ("alone", "together", "stretch"),
+    [(1, 1, 1), (1, 2, 1), (1.5, 1.5, 1.5), (1.5, 3, 1.5), (0.5, 0.5, 1), (1, 4.16, 2)],
+)
+def test_any_slower_processor_stretches_the_deadline(monkeypatch, alone, together, stretch):
+    """Even one that is no slower by itself than the reference is beside a busy twin."""
+    turn = deadline._TURN_ALONE_NS
+    probes = {1: [[alone * turn] * 2 + [9 * turn]], 2: [[alone * turn], [together * turn]]}
+    monkeypatch.setattr(deadline, "_probe", probes.get)
+    assert deadline.slowness(2) == pytest.approx(stretch)
+
+
+async def test_a_shard_is_not_held_for_noise_that_it_does_not_draw(pool, monkeypatch):
+    engine, question, waits = await engine_of(pool, 0), await asked(pool), []
+    monkeypatch.setattr(deadline, "held_for", lambda s: contextlib.nullcontext(waits.append(s)))
+    for is_noised in (True, False, True):
+        await engine.scan(question, len, is_noised=is_noised)
+    assert waits[0] == waits[2] > waits[1]

@@ -10,7 +10,7 @@ import pytest
 from liop_enclave.dataset.shards import sums
 from liop_enclave.dataset.shards.asking import Fleet
 from liop_enclave.tools.private import engine
-from liop_enclave.tools.private.bounding import cell_count
+from liop_enclave.tools.private.kernel import cell_count
 from liop_enclave.tools.private.release import Release
 from liop_protocol.privacy_cost import Cost
 from liop_protocol.stored.plan import LIMIT_UNITS, PERSON_UNITS

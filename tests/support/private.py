@@ -13,8 +13,10 @@ from liop.sql import compile_query
 from liop.sql.compiler import public_columns
 from liop.sql.person.circuit import float_bits
 from liop_enclave.data.buffers import SharedBuffer
-from liop_enclave.tools.private import deadline, engine, noise, slices
+from liop_enclave.tools.private import deadline, engine, noise, scan, slices
 from liop_enclave.tools.private.arrangement import arrange
+from liop_enclave.tools.private.pair_loop import PairLoop, can_be_paired
+from liop_enclave.tools.private.person_loop import PersonLoop
 from liop_enclave.tools.private.scan import run_kernel
 from liop_protocol import limits
 from liop_protocol.privacy_cost import Cost
@@ -126,6 +128,23 @@ class Bench:
         question = self.admit(query.plan, cost)
         parts = self.scan(question)
         return [query.finish(as_output(question.release.noised(parts)), cost) for _ in range(times)]
+
+
+def in_pairs():
+    """Within this, a plan that can take two rows at a time does, whatever that costs."""
+
+    def paired(source):
+        general = PersonLoop(source)
+        assert can_be_paired(source.plan)
+        return PairLoop(source, general.bounding, general.program)
+
+    return mock.patch.object(scan, "quickest_loop", paired)
+
+
+def one_by_one(bench, plan, cost=NEGLIGIBLE):
+    """Admits a plan to the general loop."""
+    with mock.patch.object(scan, "can_be_paired", return_value=False):
+        return bench.admit(plan, cost)
 
 
 def without_noise(question, parts):

@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import wasmtime
@@ -28,11 +28,16 @@ def engine(*, optimised: bool = True) -> wasmtime.Engine:
 
 
 class Instance:
-    """A fresh instance of a module that imports nothing."""
+    """A fresh instance of a module that imports no function."""
 
-    def __init__(self, store: wasmtime.Store, module: wasmtime.Module) -> None:
+    def __init__(
+        self,
+        store: wasmtime.Store,
+        module: wasmtime.Module,
+        memories: Sequence[wasmtime.Memory] = (),
+    ) -> None:
         self._store = store
-        self._exports = wasmtime.Instance(store, module, []).exports(store)
+        self._exports = wasmtime.Instance(store, module, memories).exports(store)
         self.memory = memoryview(self._memory("memory").get_buffer_ptr(store)).cast("B")
 
     def _memory(self, name: str) -> wasmtime.Memory:

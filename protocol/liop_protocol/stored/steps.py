@@ -61,9 +61,9 @@ def loop_fuel(plan: Plan) -> list[int]:
     move = 1 if variables <= 16 else 3 if variables <= 64 else 10  # few fit in registers
     prices = _FUEL | dict.fromkeys(_VARIABLE_STEPS, move)
     prices |= dict.fromkeys(() if may_be_optimised(plan) else DIVISIONS, _TRUE_DIVISION_FUEL)
-    jump, columns = _jump_fuel(_list_bytes(plan)), sum(len(one.arrays) for one in plan.inputs)
+    jump, columns = jump_fuel(_list_bytes(plan)), sum(len(one.arrays) for one in plan.inputs)
     float_constants = {n for n, one in enumerate(plan.constants, columns) if one.code == "d"}
-    total = _jump_fuel(sum(8 * (measure.bins + 2) * measure.numbers for measure in plan.measures))
+    total = jump_fuel(sum(8 * (measure.bins + 2) * measure.numbers for measure in plan.measures))
     for name, number in plan.steps:
         if name not in _FUEL or (name == "end" and len(open_loops) == 1):
             raise FormatError(f"the step {name[:32]!a} is unknown or out of place")
@@ -105,7 +105,7 @@ def loop_fuel(plan: Plan) -> list[int]:
 
 def sort_fuel(plan: Plan) -> int:
     """For each pair and each pass."""
-    return _SORT_FUEL + _jump_fuel(_list_bytes(plan)) // 20
+    return _SORT_FUEL + jump_fuel(_list_bytes(plan)) // 20
 
 
 def _list_bytes(plan: Plan) -> int:
@@ -113,6 +113,6 @@ def _list_bytes(plan: Plan) -> int:
     return constants + sum(8 * scratch.capacity for scratch in plan.lists)
 
 
-def _jump_fuel(size: int) -> int:
+def jump_fuel(size: int) -> int:
     """What a read out of order may cost, by the slowest cache that so many bytes can miss."""
     return 15 if size < 2**15 else 50 if size < 2**19 else 300 if size < 2**23 else _FAR_FUEL

@@ -200,6 +200,8 @@ def select(condition: Gate, chosen: Operand, otherwise: Operand) -> Gate:
         return chosen if chosen is otherwise or condition.detail else otherwise
     if (chosen, otherwise) == (ONE, ZERO):
         return condition
+    if condition.op == "ne":  # vectors test for equality in one instruction, and for this in three
+        return select(negate(condition), otherwise, chosen)
     op = "f.select" if chosen.is_float else "select"
     return gate(op, chosen, otherwise, condition, is_float=chosen.is_float)
 

@@ -58,7 +58,7 @@ class Fleet:
     async def _answer(self, question: Question) -> NoisedTotals:
         kernel, cost, shards = question.kernel, question.release.cost, len(self.manifest.shards)
         sizes = deadline.public_sizes(self.manifest.dataset)
-        size, people = kernel.bounding.totals_bytes, sum(sizes.values())
+        size, people = kernel.compiled.totals_bytes, sum(sizes.values())
         release = sums.WideRelease(kernel.plan, cost, shards * people)
         scan = ScanOrder(codec.encode(kernel.plan), cost.epsilon, cost.delta)
         # Which shards share a part must not matter, so each part takes as many as always fit.

@@ -80,8 +80,8 @@ class TicketServer:
     async def _scan(self, scan: ScanOrder, version: Version) -> bytes:
         cost = Cost(scan.epsilon, scan.delta)
         question = await admit(decode_plan(scan.plan), cost, self.dataset, self.pool)
-        question.kernel.is_noised = False
-        return await (await self.mode.engine(version)).scan(question, sums.add_cells)
+        engine = await self.mode.engine(version)
+        return await engine.scan(question, sums.add_cells, is_noised=False)
 
     def _page(self, request: ReadArray, version: Version) -> ArrayPage:
         table = version.tables[request.table]

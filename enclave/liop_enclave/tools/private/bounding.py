@@ -10,6 +10,7 @@ person has at most 2^e rows, so that all of them together stay within the same b
 
 import struct
 
+from liop_enclave.tools.private.kernel import cell_count
 from liop_protocol.stored.plan import PERSON_UNITS, Measure, Plan
 
 _ROUNDER = 3 * 2**51  # added to a whole number, it leaves that number in a float's low bits
@@ -19,11 +20,6 @@ _ROUNDER_BITS = 0x4338_0000_0000_0000
 _FIRST_BIN, _INFINITE, _NOTHING = 1022, 2047, 4095
 _BINS = [max(0, place - _FIRST_BIN) for place in range(_NOTHING + 511)]
 _SCALES = struct.pack(f"<{len(_BINS)}d", *(2.0 ** (32 - (min(n, 999) + 1) // 2) for n in _BINS))
-
-
-def cell_count(measure: Measure) -> int:
-    """In one bin: its count of people, its totals, and a spare row for an index out of range."""
-    return 1 + (measure.rows + 1) * measure.width
 
 
 class Bounding:
@@ -90,14 +86,20 @@ class Bounding:
             (i32.add (local.get {marked}) (i32.shl (i64.eqz (i64.load {mark})) (i32.const 3))))
           (i64.store {mark} (i64.const 1)) {" ".join(sums)}"""
 
-    def finish(self, number: int) -> str:
-        """After the program: moves the person's vector to its bin, and leaves it zero."""
+    def finish(self, number: int, times: str = "") -> str:
+        """After the program: moves the person's vector to its bin, and leaves it zero.
+
+        In a plan that runs by row, `times` may give the number of rows that are all alike.
+        """
         measure, index = self._plan.measures[number], f"(local.get $index{number})"
         if self._plan.each == "row":
             values = [f"(local.get {value})" for value in self._values(number)]
             counts = f"(i64.ne {index} (i64.const {measure.rows}))"
-            chosen = self._measure(values) + self._choose_bin(number, counts)
-            return chosen + self._move(number, values)
+            length = self._measure(values)
+            if not (self._euclidean or values[1:]):  # it is squared next, so its sign may stay
+                length = f"(local.set $length {values[0]})"
+            chosen = length + self._choose_bin(number, counts, times)
+            return chosen + self._move(number, values, times)
         cells = self._cells(number)
         values = [f"(f64.load {cell})" for cell in cells]
         mark = f"offset={self._own[number]} (local.get $cell)"
@@ -113,13 +115,14 @@ class Bounding:
             total = f"(f64.add {total} {term})" if total else term
         return f"(local.set $length {total})"
 
-    def _choose_bin(self, number: int, counts: str) -> str:
+    def _choose_bin(self, number: int, counts: str, times: str = "") -> str:
         """A person whose fuel ran out goes where an infinite length does."""
         length, target = "(local.get $length)", "(local.get $target)"
         square = length if self._euclidean else f"(f64.mul {length} {length})"
-        below = f"(i64.sub (i64.reinterpret_f64 (f64.abs {square})) (i64.const 1))"
+        unsigned = f"(i64.and (i64.reinterpret_f64 {square}) (i64.const {2**63 - 1}))"  # if NaN
+        below = f"(i64.sub {unsigned} (i64.const 1))"
         failed = "(i64.lt_s (local.get $fuel) (i64.const 0))"
-        share = f"(i64.shr_u (i64.const {PERSON_UNITS}) (local.get $halvings))"
+        share = _repeated(f"(i64.shr_u (i64.const {PERSON_UNITS}) (local.get $halvings))", times)
         return f"""
           (local.set $place (i32.wrap_i64 (i64.add (i64.shl (local.get $halvings) (i64.const 1))
             (select (i64.const {_INFINITE}) (i64.shr_u {below} (i64.const 52)) {failed}))))
@@ -130,7 +133,7 @@ class Bounding:
           (i64.store {target} (i64.add (i64.load {target})
             (select {share} (i64.const 0) (i32.or {failed} {counts}))))"""
 
-    def _move(self, number: int, values: list[str]) -> str:
+    def _move(self, number: int, values: list[str], times: str = "") -> str:
         """Rounding towards zero can only shorten the vector."""
         row_bytes = 8 * self._plan.measures[number].width
         row = f"(i32.wrap_i64 (i64.mul (local.get $index{number}) (i64.const {row_bytes})))"
@@ -139,7 +142,7 @@ class Bounding:
             total = f"offset={8 * place} (i32.add (local.get $target) {row})"
             whole = f"(f64.trunc (f64.mul {value} (local.get $scale)))"
             bits = f"(i64.reinterpret_f64 (f64.add {whole} (f64.const {_ROUNDER})))"
-            units = f"(i64.sub {bits} (i64.const {_ROUNDER_BITS}))"
+            units = _repeated(f"(i64.sub {bits} (i64.const {_ROUNDER_BITS}))", times)
             moves.append(f"(i64.store {total} (i64.add (i64.load {total}) {units}))")
         return " ".join(moves)
 
@@ -159,3 +162,7 @@ class Bounding:
             {self._find_cell(number)} {body}
             (local.set $listed (i32.add (local.get $listed) (i32.const 8)))
             (br_if $rows (i32.lt_u (local.get $listed) (local.get $marked{number}))))))"""
+
+
+def _repeated(amount: str, times: str) -> str:
+    return f"(i64.mul {amount} {times})" if times else amount

@@ -6,6 +6,7 @@ or of a list, which starts empty for each person. Loops are paid for before they
 """
 
 import itertools
+import math
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,17 +15,18 @@ from liop_enclave.tools.private.bounding import Bounding
 from liop_protocol import limits
 from liop_protocol.errors import FormatError
 from liop_protocol.stored import steps
-from liop_protocol.stored.dataset import Dataset
-from liop_protocol.stored.plan import Plan, readable_arrays
+from liop_protocol.stored.plan import Plan
 
 # Arithmetic on subnormal floats is slow enough to be timed. This leaves every float a multiple of
 # 2^-453, so that no sum or product of two is subnormal, and changes none above 2^-346.
 _TINY = 2.0**-400
 TAME = f"f64.const {_TINY.hex()} f64.add f64.const {_TINY.hex()} f64.sub"
 
+MISFIT = "the plan's steps do not fit their operands"
+
 _IS_TRUE = "i64.const 0 i64.ne"
 _BITS = "i64.reinterpret_f64"
-_PLAIN = {
+PLAIN = {
     **{name: f"i64.{name}" for name in steps.INTEGER_OPERATIONS},
     **{name: f"i64.{name} i64.extend_i32_u" for name in steps.INTEGER_TESTS},
     **{f"f.{name}": f"f64.{name}" for name in steps.FLOAT_OPERATIONS},
@@ -44,7 +46,7 @@ _LOADS |= {"q": "i64.load", "d": "f64.load"}
 
 
 @dataclass(frozen=True)
-class _Array:
+class Array:
     """Its elements are at `first` and after. Element 0 of its area is always zero."""
 
     code: str
@@ -65,11 +67,11 @@ class _Array:
 class CompiledSteps:
     """Its constants and lists lie in memory 0, after the totals. Each column is a memory."""
 
-    def __init__(self, plan: Plan, dataset: Dataset, bounding: Bounding) -> None:
+    def __init__(self, plan: Plan, codes: list[list[str]], bounding: Bounding) -> None:
         self._plan = plan
         self._bounding = bounding
-        columns = _columns(plan, dataset)
-        self._arrays = [array for own in columns for array in own]
+        columns = _columns(codes)
+        self.arrays = [array for own in columns for array in own]
         self.widths = [[struct.calcsize(array.code) for array in own] for own in columns]
         self.constants = [*bounding.constants]
         self._addresses: list[int] = []
@@ -94,7 +96,7 @@ class CompiledSteps:
         self.body = "\n".join(self._translate())
 
     def _add(self, code: str, size: int, length: str, scratch: tuple[int, int] | None) -> None:
-        self._arrays.append(_Array(code, f"offset={self.end}", "(i64.const 1)", length, scratch))
+        self.arrays.append(Array(code, f"offset={self.end}", "(i64.const 1)", length, scratch))
         if scratch:
             self._addresses.append(self.end + 8)
         self.end += (struct.calcsize(code) * size // 8 + 3) * 8
@@ -104,15 +106,14 @@ class CompiledSteps:
         started = 0
         for name, number in self._plan.steps:
             kind, operation = ("f64", name[2:]) if name.startswith("f.") else ("i64", name)
-            if name in _PLAIN:
-                yield _PLAIN[name]
+            if name in PLAIN:
+                yield PLAIN[name]
             elif name in steps.DIVISIONS and number > 0:
                 yield f"i64.const {number} i64.{name}"
             elif name == "const":
                 yield f"i64.const {number}"
             elif name == "f.const":
-                (value,) = struct.unpack("<d", struct.pack("<q", number))
-                yield f"f64.const {(value + _TINY - _TINY).hex()}"
+                yield f"f64.const {tamed(number).hex()}"
             elif operation in ("get", "set") and 0 <= number < limits.MAX_PLAN_VARIABLES:
                 self.variables[f"${kind}_{number}"] = kind
                 yield f"local.{operation} ${kind}_{number}"
@@ -130,8 +131,8 @@ class CompiledSteps:
                 yield f"local.get $rows{number}"
             elif name == "sum":
                 yield self._bounding.add(number)
-            elif 0 <= number < len(self._arrays):
-                yield self._on_array(name, self._arrays[number])
+            elif 0 <= number < len(self.arrays):
+                yield self.on_array(name, self.arrays[number])
             else:
                 raise FormatError(f"the step {name} cannot take {number}")
 
@@ -145,7 +146,7 @@ class CompiledSteps:
           (local.set {turns} (local.get $a)) (local.set {turn} (i64.const 0))
           (i32.and {_HAS_FUEL} (i64.ne (local.get $a) (i64.const 0))) if loop"""
 
-    def _on_array(self, name: str, array: _Array) -> str:
+    def on_array(self, name: str, array: Array) -> str:
         if name == "length":
             return array.length
         if name == "at":
@@ -179,17 +180,18 @@ class CompiledSteps:
               (i32.wrap_i64 (i64.shl (local.get $a) (i64.const 4))))))))"""
 
 
-def _columns(plan: Plan, dataset: Dataset) -> list[list[_Array]]:
+def _columns(codes: list[list[str]]) -> list[list[Array]]:
     found, memories = [], (f"$column{number}" for number in itertools.count())
-    for number, one in enumerate(plan.inputs):
-        if one.table not in dataset.private_tables:
-            raise FormatError(f"there is no private table {one.table[:64]!a}")
-        readable = readable_arrays(dataset.tables[one.table])
-        if unknown := set(one.arrays) - readable.keys():
-            raise FormatError(f"a plan cannot read {min(unknown)[:128]!a} of {one.table}")
+    for number, own in enumerate(codes):
         first, length = f"(local.get $first{number})", f"(local.get $rows{number})"
-        found.append([_Array(readable[name], next(memories), first, length) for name in one.arrays])
+        found.append([Array(code, next(memories), first, length) for code in own])
     return found
+
+
+def tamed(bits: int) -> float:
+    """What TAME leaves of the float with these bits, with one NaN for all."""
+    value: float = struct.unpack("<d", struct.pack("<q", bits))[0]
+    return math.nan if math.isnan(value) else value + _TINY - _TINY
 
 
 # Once the fuel is -1 it stays so: no further loop starts, and the person is left out.

@@ -26,11 +26,11 @@ T = TypeVar("T")
 Sizes = Mapping[str, int]
 
 # For each answer.
-_CALL_NS = 5_000_000
+_CALL_NS = 2_000_000
+_SLICE_CALL_NS = 500_000
 _SLICE_NS = 1_500_000
-_MEMORY_NS = 150_000
 _MEASURE_NS = 1_000_000
-_NUMBER_NS = 45_000
+_LAPLACE_NS, _GAUSSIAN_NS = 28_000, 45_000
 _BIN_BYTE_NS = 12
 _BYTE_NS = 3
 
@@ -47,10 +47,14 @@ _PROBE = f"""(module (memory (export "memory") 0)
     (loop {" ".join(map(_PROBE_STEP.format, range(1, 9)))}
       (br_if 0 (i64.ne (i64.const 0) (local.tee 0 (i64.sub (local.get 0) (i64.const 1))))))
     {" ".join(f"local.get {number}" for number in range(1, 9))}))"""
-_PROBES, _PROBE_TURNS, _PROBE_TURN_NS = 9, 200_000, 5.2
+_PROBES, _PROBE_TURNS = 15, 200_000
+# A turn on that processor: with a core to itself, and with the busy twin that the costs allow for.
+_TURN_ALONE_NS, _TURN_SHARED_NS = 2.5, 5.2
 _PROBE_WAIT_SECONDS = 60
 _TIMER_SLACK_SECONDS = 0.002
-_CLOCK_HEADROOM = 1.5  # the work uses all its processor time, and the clock runs on while it waits
+# The work uses all its processor time, and the clock runs on while other work has the core. Long
+# work is sure to meet some, and its overrun costs more, so it gets more room.
+_HEADROOM, _LONG_SECONDS, _LONG_HEADROOM = 0.1, 0.1, 0.35
 
 
 def public_sizes(dataset: Dataset) -> dict[str, int]:
@@ -59,29 +63,31 @@ def public_sizes(dataset: Dataset) -> dict[str, int]:
 
 def scan_seconds(kernel: Kernel, sizes: Sizes, slices: int) -> float:
     """All that a worker does for the longest slice, which may pass its share by one person."""
-    plan = kernel.plan
+    plan, prices = kernel.plan, kernel.compiled
     rows = [sizes[one.table] for one in plan.inputs]
     people = sum(sizes.values()) if plan.each == "anyone" else rows[0]
-    fuel, heaviest = people * kernel.fuel_per_person, kernel.fuel_per_person
-    for one, size, per_row in zip(plan.inputs, rows, kernel.fuel_per_row, strict=True):
+    fuel, heaviest = people * prices.fuel_per_person, prices.fuel_per_person
+    for one, size, per_row in zip(plan.inputs, rows, prices.fuel_per_row, strict=True):
         fuel += size * per_row
         heaviest += 0 if plan.each == "row" else min(size, one.most_rows) * per_row
-    fixed = _SLICE_NS + len(kernel.memories) * _MEMORY_NS + kernel.program.end * _BYTE_NS
-    return (min(fuel, fuel / slices + heaviest) / 10 + fixed) / 1e9
+    return ((min(fuel, fuel / slices + heaviest) + prices.fuel_per_slice) / 10 + _SLICE_NS) / 1e9
 
 
-def release_seconds(kernel: Kernel, parts: int) -> float:
+def release_seconds(kernel: Kernel, parts: int, is_noised: bool = True) -> float:
+    """A shard only adds up its parts: the noise is drawn in the enclave that asked."""
     plan = kernel.plan
     noised = plan.numbers + sum(m.bins + 1 for m in plan.measures if m.bins_share)
-    drawing = len(plan.measures) * _MEASURE_NS + noised * _NUMBER_NS
-    bins = parts * kernel.bounding.totals_bytes * _BIN_BYTE_NS
-    return (bins + kernel.is_noised * drawing) / 1e9
+    draw = _GAUSSIAN_NS if kernel.is_gaussian else _LAPLACE_NS
+    drawing = len(plan.measures) * _MEASURE_NS + noised * draw
+    bins = parts * kernel.compiled.totals_bytes * _BIN_BYTE_NS
+    return (bins + is_noised * drawing) / 1e9
 
 
-def answer_seconds(kernel: Kernel, sizes: Sizes, slices: int) -> float:
-    calls = _CALL_NS + slices * (_SLICE_NS + kernel.bounding.totals_bytes * _BYTE_NS)
-    busy = scan_seconds(kernel, sizes, slices) + release_seconds(kernel, slices)
-    return _CLOCK_HEADROOM * busy + calls / 1e9
+def answer_seconds(kernel: Kernel, sizes: Sizes, slices: int, is_noised: bool = True) -> float:
+    calls = _CALL_NS + slices * (_SLICE_CALL_NS + kernel.compiled.totals_bytes * _BYTE_NS)
+    busy = scan_seconds(kernel, sizes, slices) + release_seconds(kernel, slices, is_noised)
+    room = _HEADROOM * min(busy, _LONG_SECONDS) + _LONG_HEADROOM * max(0, busy - _LONG_SECONDS)
+    return busy + room + calls / 1e9
 
 
 def arranging_seconds(dataset: Dataset, sizes: Sizes) -> float:
@@ -96,27 +102,30 @@ def arranging_seconds(dataset: Dataset, sizes: Sizes) -> float:
 
 def slowness(at_once: int = 1) -> float:
     """How much this machine stretches every cost, with so many scans at once: at least 1."""
-    return max(1.0, *map(_probe, range(1, at_once + 1)))
+    # A core that is slower by itself needs the room for a twin too, though none is busy now.
+    alone = min(_probe(1)[0]) / _TURN_ALONE_NS
+    shared = (statistics.median(own) for n in range(1, at_once + 1) for own in _probe(n))
+    return max(1.0, alone, max(shared) / _TURN_SHARED_NS)
 
 
 @functools.cache
-def _probe(threads: int) -> float:
-    """Processors that share a core slow each other down."""
+def _probe(threads: int) -> list[list[float]]:
+    """Each thread's times for a turn. Processors that share a core slow each other down."""
     module = wasmtime.Module(instances.engine(), _PROBE)
     together = threading.Barrier(threads)
 
-    def typical_ns(_: int) -> float:
+    def turns_ns(_: int) -> list[float]:
         took = []
         with instances.start(module) as running:
             for _ in range(_PROBES):
                 together.wait(_PROBE_WAIT_SECONDS)
                 start = time.thread_time_ns()
                 running.call("run", _PROBE_TURNS)
-                took.append(time.thread_time_ns() - start)
-        return statistics.median(took)
+                took.append((time.thread_time_ns() - start) / _PROBE_TURNS)
+        return took
 
     with ThreadPoolExecutor(threads) as executor:
-        return max(executor.map(typical_ns, range(threads))) / (_PROBE_TURNS * _PROBE_TURN_NS)
+        return list(executor.map(turns_ns, range(threads)))
 
 
 async def busy_for(seconds: float, work: Callable[[], T], *, in_python: bool = True) -> T:

@@ -11,21 +11,28 @@ from liop_enclave.data.buffers import SharedBuffer
 from liop_enclave.data.version import Tables
 from liop_enclave.tools.private import deadline, slices
 from liop_enclave.tools.private.arrangement import Arrangement, arrange
-from liop_enclave.tools.private.kernel import Kernel
+from liop_enclave.tools.private.kernel import (
+    COMPILE_KERNEL,
+    KEEP_COLUMNS,
+    RUN_KERNEL,
+    Compiled,
+    Kernel,
+    Scan,
+    Source,
+)
 from liop_enclave.tools.private.release import Release
-from liop_enclave.tools.private.scan_calls import COMPILE_KERNEL, RUN_KERNEL, Scan
 from liop_enclave.workers import Pool, Worker, WorkerFailure
 from liop_protocol import codec, limits
 from liop_protocol.errors import FormatError, RefusedError, Rule
 from liop_protocol.privacy_cost import Cost
 from liop_protocol.stored.dataset import Dataset
-from liop_protocol.stored.plan import NoisedTotals, Plan
-from liop_protocol.stored.steps import may_be_optimised
+from liop_protocol.stored.plan import NoisedTotals, Plan, readable_arrays
 
 if TYPE_CHECKING:
     from liop_enclave.tools.private.programs.admitted import Programs
 
 T = TypeVar("T")
+Finish = Callable[[Sequence[bytes]], T]
 
 _OVERRUN_FACTOR = 64
 _BUSY_SHARE = 0.7  # of the deadline for arranging, which itself takes under half
@@ -34,7 +41,6 @@ _BUSY_SHARE = 0.7  # of the deadline for arranging, which itself takes under hal
 @dataclass(frozen=True)
 class Question:
     kernel: Kernel
-    code: bytes
     release: Release
     programs: "Programs | None" = None
 
@@ -48,23 +54,35 @@ async def admit(plan: Plan, cost: Cost, dataset: Dataset, pool: Pool) -> Questio
 
             programs = await Programs.admit(plan, dataset, pool)
             dataset = programs.dataset
-        kernel = Kernel(plan, dataset, euclidean=cost.delta is not None)
-        source = kernel.source(), may_be_optimised(plan)
-        code = await pool.call(
-            COMPILE_KERNEL, codec.encode(source), timeout=limits.PLAN_COMPILE_SECONDS
-        )
+        source = codec.encode(source_of(plan, cost, dataset))
+        reply = await pool.call(COMPILE_KERNEL, source, timeout=limits.PLAN_COMPILE_SECONDS)
     except FormatError as error:
         raise RefusedError(Rule.GUARDIAN, str(error)) from None
     except WorkerFailure as failure:
         if not failure.timed_out:
             raise
         raise RefusedError(Rule.GUARDIAN, "the plan took too long to compile") from None
-    if not code:
-        raise RefusedError(Rule.GUARDIAN, "the plan's steps do not fit their operands")
+    compiled, reason = codec.decode(reply, tuple[Compiled | None, str], "the kernel")
+    if compiled is None:
+        raise RefusedError(Rule.GUARDIAN, reason)
+    kernel = Kernel(plan, compiled, is_gaussian=cost.delta is not None)
     if deadline.scan_seconds(kernel, deadline.public_sizes(dataset), 1) > limits.MAX_SCAN_SECONDS:
         message = f"the plan could need more than {limits.MAX_SCAN_SECONDS:g} seconds"
         raise RefusedError(Rule.GUARDIAN, message)
-    return Question(kernel, code, Release(plan, cost), programs)
+    return Question(kernel, Release(plan, cost), programs)
+
+
+def source_of(plan: Plan, cost: Cost, dataset: Dataset) -> Source:
+    """Raises FormatError if the plan names an array that it may not read."""
+    codes = []
+    for one in plan.inputs:
+        if one.table not in dataset.private_tables:
+            raise FormatError(f"there is no private table {one.table[:64]!a}")
+        readable = readable_arrays(dataset.tables[one.table])
+        if unknown := set(one.arrays) - readable.keys():
+            raise FormatError(f"a plan cannot read {min(unknown)[:128]!a} of {one.table}")
+        codes.append([readable[name] for name in one.arrays])
+    return Source(plan, codes, euclidean=cost.delta is not None)
 
 
 class Answers(Protocol):
@@ -92,22 +110,24 @@ class Engine:
 
     async def answer(self, question: Question) -> NoisedTotals:
         """Each call draws fresh noise, so each must have been paid for."""
-        return await self.scan(question, question.release.noised)
+        return await self.scan(question, question.release.noised, is_noised=True)
 
-    async def scan(self, question: Question, finish: Callable[[Sequence[bytes]], T]) -> T:
+    async def scan(self, question: Question, finish: Finish[T], *, is_noised: bool) -> T:
         # A caller who could cut the scan short would learn whether it was still running.
-        return await asyncio.shield(self._answer(question, finish))
+        return await asyncio.shield(self._answer(question, finish, is_noised))
 
-    async def _answer(self, question: Question, finish: Callable[[Sequence[bytes]], T]) -> T:
+    async def _answer(self, question: Question, finish: Finish[T], is_noised: bool) -> T:
         kernel, programs, cores = question.kernel, question.programs, self.pool.cores
         slowness = deadline.slowness(cores)
 
         def seconds(count: int) -> float:
-            return (programs or deadline).answer_seconds(kernel, self.sizes, count) * slowness
+            timed = programs or deadline
+            return timed.answer_seconds(kernel, self.sizes, count, is_noised) * slowness
 
         # Workers are kept until the deadline, or the next question's wait would time this one.
         async with self.pool.lease_up_to(min(range(1, cores + 1), key=seconds)) as leased:
-            workers = await _those_that_start(leased)
+            kept = self._buffers(kernel) if kernel.compiled.is_paired else []
+            workers = await _those_that_start(leased, kept)
             timeout = limits.PRIVATE_OVERRUN_SECONDS + _OVERRUN_FACTOR * seconds(len(workers))
             prepared = programs.prepared(self, workers) if programs else contextlib.nullcontext()
             async with prepared as extend, deadline.held_for(seconds(len(workers))):
@@ -119,7 +139,7 @@ class Engine:
                     worker.call(RUN_KERNEL, _scan(question, cut, busy), buffers, timeout=timeout)
                     for worker, cut in zip(workers, cuts, strict=True)
                 )
-                busy = deadline.release_seconds(kernel, len(parts)) * slowness
+                busy = deadline.release_seconds(kernel, len(parts), is_noised) * slowness
                 return await deadline.busy_for(busy, lambda: finish(parts))
 
     def _buffers(self, kernel: Kernel) -> list[SharedBuffer]:
@@ -133,24 +153,17 @@ class Engine:
 
 
 def _scan(question: Question, arguments: list[int], seconds: float = 0) -> bytes:
-    kernel = question.kernel
-    scan = Scan(
-        code=question.code,
-        constants=kernel.program.constants,
-        arguments=arguments,
-        totals_bytes=kernel.bounding.totals_bytes,
-        seconds=seconds,
-    )
-    return codec.encode(scan)
+    return codec.encode(Scan(question.kernel.compiled, arguments, seconds))
 
 
-async def _those_that_start(workers: Sequence[Worker]) -> list[Worker]:
+async def _those_that_start(workers: Sequence[Worker], kept: list[SharedBuffer]) -> list[Worker]:
     """The question is paid for, so it fails only if no worker starts."""
-    starts = (worker.prepare(RUN_KERNEL) for worker in workers)
+    timeout = limits.PRIVATE_OVERRUN_SECONDS
+    starts = (worker.call(KEEP_COLUMNS, b"", kept, timeout=timeout) for worker in workers)
     failures = await asyncio.gather(*starts, return_exceptions=True)
     started = [worker for worker, failure in zip(workers, failures, strict=True) if not failure]
     if not started:
-        raise next(filter(None, failures))
+        raise next(one for one in failures if isinstance(one, BaseException))
     return started
 
 

@@ -1,86 +1,46 @@
-"""The trusted loop: it finds each person's rows, runs the program afresh, and bounds the result."""
+"""A plan as a worker compiled it, and the calls that scan.py serves in a worker."""
 
-from liop_enclave.tools.private.bounding import Bounding
-from liop_enclave.tools.private.compiled_steps import SORT, CompiledSteps
-from liop_enclave.wasm.instances import PAGE_BYTES
-from liop_protocol.stored.dataset import Dataset
-from liop_protocol.stored.plan import Plan
+from liop_protocol.codec import Record
+from liop_protocol.stored.plan import Measure, Plan
 
-_BYTE_FUEL, _SKIPPING_FUEL, _FINDING_FUEL = 3, 8, 80
+COMPILE_KERNEL = "liop_enclave.tools.private.scan:compile_kernel"
+KEEP_COLUMNS = "liop_enclave.tools.private.scan:keep_columns"
+RUN_KERNEL = "liop_enclave.tools.private.scan:run_kernel"
 
 
-class Kernel:
-    """Made from public facts alone. Raises FormatError if the plan is not one that can run."""
+class Source(Record, frozen=True):
+    plan: Plan
+    # For each input: the element types of its arrays, as `struct` spells them.
+    codes: list[list[str]]
+    euclidean: bool
 
-    def __init__(self, plan: Plan, dataset: Dataset, *, euclidean: bool) -> None:
-        self.plan = plan
-        self.is_noised = True  # here, and not in an enclave that adds up the shards
-        self.bounding = Bounding(plan, euclidean=euclidean)
-        self.program = CompiledSteps(plan, dataset, self.bounding)
-        indexes = ("halvings",) if plan.each == "row" else ("people", "starts")
-        self.memories = [f"column{n}" for n in range(sum(len(one.arrays) for one in plan.inputs))]
-        self.memories += [f"{name}{n}" for n in range(len(plan.inputs)) for name in indexes]
-        # The most that the scan takes, whatever the rows hold.
-        self.fuel_per_person = self.program.fuel[0] + self.bounding.fuel_per_person
-        self.fuel_per_row = [_BYTE_FUEL * (1 + sum(widths)) for widths in self.program.widths]
-        if plan.each != "row":
-            self.fuel_per_person += plan.fuel + _FINDING_FUEL * len(plan.inputs)
-            self.fuel_per_person += len(self.program.variables)
-            own = zip(self.fuel_per_row, plan.inputs, strict=True)
-            self.fuel_per_row = [fuel + _SKIPPING_FUEL + one.fuel_per_row for fuel, one in own]
 
-    def source(self) -> str:
-        """`scan` takes a range of the plan's rows or people, and where to start in each input."""
-        plan, numbers = self.plan, range(len(self.plan.inputs))
-        variables = self.program.variables | self.bounding.variables
-        variables |= {"$fuel": "i64", "$halvings": "i64"}
-        variables |= {f"${name}{number}": "i64" for name in ("first", "rows") for number in numbers}
-        memories = (f'(memory ${name} (export "{n}") 0)' for n, name in enumerate(self.memories))
-        return f"""(module (memory (export "memory") {self.program.end // PAGE_BYTES + 1})
-          {" ".join(memories)} {SORT}
-          (func (export "scan") (param $next i32) (param $end i32)
-            {" ".join(f"(param $cursor{number} i32)" for number in numbers)} (local $person i32)
-            {" ".join(f"(local {name} {kind})" for name, kind in variables.items())}
-            {self.bounding.prepare()} {self.program.prepare}
-            (if (i32.lt_u (local.get $next) (local.get $end)) (then (loop $each
-              ;; Otherwise a variable would carry something from one person to the next.
-              {" ".join(f"(local.set {name} ({kind}.const 0))" for name, kind in variables.items())}
-              (local.set $fuel (i64.const {plan.fuel * (plan.each != "row")}))
-              {self._find_row() if plan.each == "row" else self._find_person()}
-              ;; The block keeps the program to its own stack, and checks that it leaves it empty.
-              block {self.program.body} end
-              {" ".join(map(self.bounding.finish, range(len(plan.measures))))}
-              (local.set $next (i32.add (local.get $next) (i32.const 1)))
-              (br_if $each (i32.lt_u (local.get $next) (local.get $end))))))))"""
+class Compiled(Record, frozen=True, kw_only=True):
+    """It follows from public facts alone."""
 
-    def _find_row(self) -> str:
-        return """(local.set $first0 (i64.extend_i32_u (local.get $next)))
-          (local.set $rows0 (i64.const 1))
-          (local.set $halvings (i64.load8_u $halvings0 (local.get $next)))"""
+    code: bytes  # native
+    constants: list[tuple[int, bytes]]
+    totals_bytes: int
+    # Whether it takes two rows at a time, from columns that were mapped beforehand.
+    is_paired: bool
+    # The most that the scan takes, whatever the rows hold.
+    fuel_per_slice: int
+    fuel_per_person: int
+    fuel_per_row: list[int]
 
-    def _find_person(self) -> str:
-        """Each input lists its people in the same order, so one cursor in each is enough."""
-        found = ["(local.set $person (local.get $next))"]
-        if self.plan.each == "person":
-            place = "(i32.shl (local.get $next) (i32.const 2))"
-            found = [f"(local.set $person (i32.load $people0 {place}))"]
-        for number, one in enumerate(self.plan.inputs):
-            cursor, rows = f"$cursor{number}", f"(local.get $rows{number})"
-            listed = f"(i32.load $people{number} (local.get {cursor}))"
-            advance = f"(local.set {cursor} (i32.add (local.get {cursor}) (i32.const 4)))"
-            is_listed = f"(i32.eq {listed} (local.get $person))"
-            fits = f"(i64.le_u {rows} (i64.const {one.most_rows}))"
-            own = f"(i64.add (local.get $fuel) (i64.mul {rows} (i64.const {one.fuel_per_row})))"
-            found.append(f"""
-              (loop $skip (if (i32.lt_u {listed} (local.get $person)) (then {advance} (br $skip))))
-              (local.set $first{number} (i64.load32_u $starts{number} (local.get {cursor})))
-              (local.set $rows{number} (select
-                (i64.sub (i64.load32_u $starts{number} offset=4 (local.get {cursor}))
-                  (local.get $first{number}))
-                (i64.const 0) {is_listed}))
-              (local.set {cursor}
-                (i32.add (local.get {cursor}) (i32.shl {is_listed} (i32.const 2))))
-              (local.set $fuel (select {own} (i64.const -1)
-                (i32.and {fits} (i64.ge_s (local.get $fuel) (i64.const 0)))))
-              (local.set $rows{number} (select {rows} (i64.const 0) {fits}))""")
-        return " ".join(found)
+
+class Kernel(Record, frozen=True):
+    plan: Plan
+    compiled: Compiled
+    is_gaussian: bool
+
+
+class Scan(Record, frozen=True):
+    compiled: Compiled
+    arguments: list[int]
+    seconds: float
+
+
+def cell_count(measure: Measure) -> int:
+    """In one bin: its count of people, its totals, and a spare row for an index out of range."""
+    return 1 + (measure.rows + 1) * measure.width

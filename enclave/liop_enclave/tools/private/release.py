@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from operator import mul
 
 from liop_enclave.tools.private import noise
-from liop_enclave.tools.private.bounding import cell_count
+from liop_enclave.tools.private.kernel import cell_count
 from liop_protocol.privacy_cost import Cost, Noise
 from liop_protocol.stored.plan import Measure, NoisedMeasure, NoisedTotals, Plan
 

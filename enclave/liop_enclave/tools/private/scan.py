@@ -1,41 +1,90 @@
 """What a worker does for a private tool: compile a kernel, and run it over a slice."""
 
+import contextlib
 import time
+from collections.abc import Iterator, Sequence
 
 import wasmtime
 
 from liop_enclave.data.buffers import SharedBuffer
 from liop_enclave.data.mapping import show_at
-from liop_enclave.tools.private.scan_calls import Scan
+from liop_enclave.tools.private import kept_columns
+from liop_enclave.tools.private.compiled_steps import MISFIT
+from liop_enclave.tools.private.kept_columns import SYSTEM_PAGE_BYTES
+from liop_enclave.tools.private.kernel import Compiled, Scan, Source
+from liop_enclave.tools.private.pair_loop import PairLoop, can_be_paired
+from liop_enclave.tools.private.person_loop import PersonLoop
 from liop_enclave.wasm import instances
 from liop_protocol import codec
+from liop_protocol.errors import FormatError
+from liop_protocol.stored.steps import may_be_optimised
 
-_PAGE_BYTES = 4096
+# For each byte of a kernel's own memory, and for each further memory.
+_BYTE_FUEL, _MEMORY_FUEL = 30, 1_500_000
+# Workers that are called together often start on one core. Waking again, each finds an idle one.
+_SETTLING_SECONDS = 0.0002
 
 
 def compile_kernel(message: bytes, _: list[SharedBuffer]) -> bytes:
-    """Empty if the program's steps do not fit their operands."""
-    source, optimised = codec.decode(message, tuple[str, bool], "the kernel")
-    module, engine = bytes(wasmtime.wat2wasm(source)), instances.engine(optimised=optimised)
+    """The kernel, or else None and why the plan cannot run."""
+    source = codec.decode(message, Source, "the kernel")
     try:
-        return bytes(wasmtime.Module(engine, module).serialize())
+        loop = quickest_loop(source)
+    except FormatError as error:
+        return codec.encode((None, str(error)))
+    module = bytes(wasmtime.wat2wasm(loop.source()))
+    try:
+        code = wasmtime.Module(instances.engine(optimised=may_be_optimised(source.plan)), module)
     except wasmtime.WasmtimeError:
-        return b""
+        return codec.encode((None, MISFIT))
+    compiled = Compiled(
+        code=bytes(code.serialize()),
+        constants=loop.program.constants,
+        totals_bytes=loop.bounding.totals_bytes,
+        is_paired=isinstance(loop, PairLoop),
+        fuel_per_slice=loop.fuel_per_slice + _BYTE_FUEL * loop.end + _MEMORY_FUEL * loop.memories,
+        fuel_per_person=loop.fuel_per_person,
+        fuel_per_row=loop.fuel_per_row,
+    )
+    return codec.encode((compiled, ""))
+
+
+def quickest_loop(source: Source) -> PersonLoop | PairLoop:
+    """Raises FormatError if the plan is not one that can run."""
+    loops: list[PersonLoop | PairLoop] = [general := PersonLoop(source)]
+    if can_be_paired(source.plan):
+        loops.append(PairLoop(source, general.bounding, general.program))
+    return min(loops, key=lambda loop: loop.fuel_per_person + sum(loop.fuel_per_row))
+
+
+def keep_columns(_: bytes, buffers: list[SharedBuffer]) -> bytes:
+    kept_columns.keep(buffers)
+    return b""
 
 
 def run_kernel(message: bytes, buffers: list[SharedBuffer]) -> bytes:
+    time.sleep(_SETTLING_SECONDS)
     start, scan = time.thread_time(), codec.decode(message, Scan, "the scan")
-    with instances.start(wasmtime.Module.deserialize(instances.engine(), scan.code)) as running:
-        for number, buffer in enumerate(buffers):
-            show_at(buffer, running.make_room(str(number), buffer.size), writable=False)
+    with _started(scan.compiled, buffers) as running:
         # Every page, or the memory in use would show how far some person's steps reached.
-        running.memory[::_PAGE_BYTES] = bytes(len(running.memory) // _PAGE_BYTES)
-        for address, data in scan.constants:
+        running.memory[::SYSTEM_PAGE_BYTES] = bytes(len(running.memory) // SYSTEM_PAGE_BYTES)
+        for address, data in scan.compiled.constants:
             running.memory[address : address + len(data)] = data
         running.call("scan", *scan.arguments)
-        bins = bytes(running.memory[: scan.totals_bytes])
+        bins = bytes(running.memory[: scan.compiled.totals_bytes])
     # The same processor time for any rows: otherwise an idle core would show when the scan ended,
     # and so would the length of an overrun on a machine that is overloaded.
     while time.thread_time() < start + scan.seconds:
         pass
     return bins
+
+
+@contextlib.contextmanager
+def _started(compiled: Compiled, buffers: Sequence[SharedBuffer]) -> Iterator[instances.Instance]:
+    if compiled.is_paired:
+        yield kept_columns.start(compiled.code, buffers)
+        return
+    with instances.start(wasmtime.Module.deserialize(instances.engine(), compiled.code)) as running:
+        for number, buffer in enumerate(buffers):
+            show_at(buffer, running.make_room(str(number), buffer.size), writable=False)
+        yield running

@@ -15,12 +15,13 @@ def cut(
     plan = kernel.plan
     tables = [arranged.tables[one.table] for one in plan.inputs]
     if plan.each == "row":  # with the padding, so that the work is the same for every table
-        ends = [1 + sizes[plan.inputs[0].table] * part // count for part in range(count + 1)]
+        pairs = sizes[plan.inputs[0].table] // 2 + 1
+        ends = [2 * (pairs * part // count) for part in range(count + 1)]
         return [[first, end, 0] for first, end in pairwise(ends)]
 
     people = [table.people.view().cast("I") for table in tables]
     starts = [table.starts.view().cast("I") for table in tables]
-    per_person, per_row = kernel.fuel_per_person, kernel.fuel_per_row
+    per_person, per_row = kernel.compiled.fuel_per_person, kernel.compiled.fuel_per_row
     led = plan.each == "person"
     whole = range(tables[0].person_count + 1) if led else range(1, arranged.person_count + 2)
 

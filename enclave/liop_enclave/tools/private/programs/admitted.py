@@ -232,9 +232,11 @@ class Programs:
     def seconds(self, sizes: Sizes, slices: int) -> float:
         return sum(one.seconds(sizes, slices) for one in self.admitted)
 
-    def answer_seconds(self, kernel: Kernel, sizes: Sizes, slices: int) -> float:
+    def answer_seconds(
+        self, kernel: Kernel, sizes: Sizes, slices: int, is_noised: bool = True
+    ) -> float:
         """In place of the deadline of the scan alone."""
-        scan = deadline.answer_seconds(kernel, self.sizes(sizes), slices)
+        scan = deadline.answer_seconds(kernel, self.sizes(sizes), slices, is_noised)
         return _CLOCK_HEADROOM * self.seconds(sizes, slices) + scan
 
     @contextlib.asynccontextmanager
