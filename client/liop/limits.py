@@ -6,6 +6,7 @@ from liop_protocol.limits import KIB, MIB
 MAX_SOURCE_LINE_BYTES = 2 * MIB  # one line of an owner's delimited file
 MAX_RECEIPT_FILE_BYTES = 8 * MIB
 MAX_PROOF_FILE_BYTES = 48 * MIB  # most of it is for the commitments of a large cube
+MAX_PROOF_FILE_VALUES = 1_000_000  # each takes far more memory than text
 MAX_LEDGER_MEMORY_BYTES = 8 * MIB
 MAX_LISTED_IMAGES = 32
 MAX_IMAGE_LIST_DAYS = 366
@@ -32,4 +33,6 @@ LEAST_BATCH_PLAINTEXT_BYTES = 8 * KIB  # how small they get while other feeds ke
 UNFINISHED_ROW_SECONDS = 5.0  # after which a feed says what it is waiting for
 MAX_FOLDED_BUNDLES = 64  # how many of its predecessors a bundle names
 MAX_HEARTBEAT_SECONDS = 3600.0
-FEED_CHUNK_BYTES = 8 * MIB  # of lines from a pipe or a growing file, in one delivery
+MAX_FEED_PAUSE_SECONDS = 86_400.0
+FEED_CHUNK_BYTES = 8 * MIB  # of lines that are read from a pipe or a growing file at one time
+FEED_HELD_BYTES = 256 * MIB  # of such lines, in one scheduled delivery

@@ -54,6 +54,13 @@ def register(commands: Commands) -> None:
         help="between heartbeats, with --follow or standard input (default: %(default)g)",
     )
     add(
+        "--every-seconds",
+        metavar="N",
+        type=float,
+        help="between deliveries to a private tool, with --follow or standard input "
+        "(default: 1 at first, and 30 after a quarter of an hour)",
+    )
+    add(
         "--retry-seconds",
         metavar="N",
         type=float,
@@ -74,7 +81,10 @@ def _feed(arguments: Namespace) -> None:
     options = source_options(arguments)
     keeps_running = arguments.follow or (from_stdin and not arguments.replace)
     logging.basicConfig(format="liop: note: %(message)s")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that watchers are told at once
+    # So that rows which wait for their turn are sent, and watchers are told at once.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
     feed = None
     try:
         with liop.Feed(
@@ -84,6 +94,7 @@ def _feed(arguments: Namespace) -> None:
             policy=arguments.policy,
             heartbeat_seconds=arguments.heartbeat_seconds if keeps_running else None,
             retry_seconds=arguments.retry_seconds,
+            every_seconds=arguments.every_seconds,
         ) as feed:
             for delivered in _deliveries(feed, arguments):
                 _report(delivered, as_json=arguments.json)

@@ -6,6 +6,7 @@ folder, and outlasts a key that was copied alone, or a folder that was restored 
 """
 
 import contextlib
+import math
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -24,6 +25,7 @@ from liop_protocol.errors import InputError, VerificationError
 from liop_protocol.stored.dataset import Dataset
 from liop_protocol.stored.ledger import SeenHead
 from liop_protocol.stored.manifest import Manifest
+from liop_protocol.stored.policy import Draft
 from liop_protocol.unmeasured.trusted.secret_key import SecretKey
 
 FLAG = "--unsafe-accept-ledger"
@@ -49,10 +51,18 @@ class Remembered(Record, frozen=True, kw_only=True):
     fed: tuple[str, ...] = ()
 
 
+class SealedDraft(Record, frozen=True):
+    draft: Draft
+    dataset_version: int  # of the first bundle that had it
+    columns: tuple[str, ...] = ()
+
+
 class _File(Record, frozen=True):
-    liop_ledgers: Literal[1]
-    # By the owner's public key, then by the dataset's name.
+    liop_ledgers: Literal[1, 2]
+    # Both are by the owner's public key, then by the dataset's name.
     owners: dict[str, dict[str, Remembered]]
+    # Until that version, or a later one, is seen in service. Format 1 has none.
+    drafts: dict[str, dict[str, tuple[SealedDraft, ...]]] = {}
 
 
 class LedgerMemory:
@@ -63,9 +73,11 @@ class LedgerMemory:
             real = Path(os.path.realpath(key.path))
             if real.is_file():  # not a pipe
                 self._paths.append(real.with_name(real.name + ".ledgers"))
+        in_state = state_folder() / "ledgers" / f"{key.public_bytes.hex()}.json"
+        self._every_path = [*self._paths, in_state]
         # A simulation's throwaway key leaves nothing outside its own folder.
         if not (simulated and self._paths and _is_writable(self._paths[0])):
-            self._paths.append(state_folder() / "ledgers" / f"{key.public_bytes.hex()}.json")
+            self._paths = self._every_path
 
     def recall(self, name: str) -> Remembered | None:
         return self._datasets().get(name)
@@ -83,11 +95,11 @@ class LedgerMemory:
         _refuse_renaming("field", name, known.fields, _fields(manifest))
 
     def check_name(self, dataset: Dataset) -> None:
-        known, name, columns = self._datasets(), dataset.name, set(_columns(dataset))
+        known, name = self._datasets(), dataset.name
         if name in known:
             return
         for other, earlier in known.items():
-            if 2 * len(columns & set(earlier.columns)) > min(len(columns), len(earlier.columns)):
+            if _looks_like(dataset, earlier.columns):
                 raise InputError(
                     f"the dataset {name} is new to this key, and looks like {other}, which it has "
                     "served. Each name has a ledger of its own, so every budget would start "
@@ -120,6 +132,43 @@ class LedgerMemory:
 
         for path in self._writable():
             self._update(path, name, change)
+        # A node has loaded it, and so has charged the drafts that a private tool's bundle carries.
+        if not published and any(tool.mode == "private" for tool in manifest.tools.values()):
+            self.forget_drafts(manifest.dataset, through=manifest.dataset_version)
+
+    def sealed_drafts(self, dataset: Dataset) -> list[Draft]:
+        """Also those of a dataset that looks the same, as one does after its file was renamed."""
+        found = {
+            one.draft.id: one.draft
+            for path in self._every_path
+            for name, own in _read(path).drafts.get(self._owner, {}).items()
+            for one in own
+            if name == dataset.name or _looks_like(dataset, one.columns)
+        }
+        return list(found.values())
+
+    def note_sealed(self, dataset: Dataset, draft: Draft, version: int) -> None:
+        def change(file: _File) -> None:
+            own = file.drafts.setdefault(self._owner, {})
+            if all(one.draft.id != draft.id for one in own.get(dataset.name, ())):
+                sealed = SealedDraft(draft, version, _columns(dataset))
+                own[dataset.name] = (*own.get(dataset.name, ()), sealed)
+
+        for path in self._writable():
+            _edit(path, change)
+
+    def forget_drafts(self, dataset: Dataset, through: float = math.inf) -> None:
+        ids = {draft.id for draft in self.sealed_drafts(dataset)}
+
+        def change(file: _File) -> None:
+            for name, own in file.drafts.pop(self._owner, {}).items():
+                kept = [n for n in own if n.draft.id not in ids or n.dataset_version > through]
+                if kept:
+                    file.drafts.setdefault(self._owner, {})[name] = tuple(kept)
+
+        for path in self._every_path if ids else ():
+            if _read(path).drafts and _is_writable(path):
+                _edit(path, change)
 
     def revoked_from(self, manifest: Manifest) -> set[str]:
         known = self.recall(manifest.dataset.name) or Remembered()
@@ -140,7 +189,7 @@ class LedgerMemory:
     def _datasets(self) -> dict[str, Remembered]:
         known: dict[str, Remembered] = {}
         for path in self._paths:
-            for name, dataset in _read(path).get(self._owner, {}).items():
+            for name, dataset in _read(path).owners.get(self._owner, {}).items():
                 known[name] = _merged(known.get(name), dataset)
         return known
 
@@ -151,15 +200,28 @@ class LedgerMemory:
     def _update(
         self, path: Path, name: str, change: Callable[[Remembered | None], Remembered]
     ) -> None:
-        if not path.exists():
-            with contextlib.suppress(InputError):  # another command was first, or `locked` explains
-                outputs.create(path, _encoded({}), if_taken="", secret=True)
-        with locked(path):
-            owners = _read(path)
-            datasets = owners.setdefault(self._owner, {})
-            if (changed := change(datasets.get(name))) != datasets.get(name):
-                datasets[name] = changed
-                outputs.write(path, _KIND, _encoded(owners))
+        def edit(file: _File) -> None:
+            datasets = file.owners.setdefault(self._owner, {})
+            datasets[name] = change(datasets.get(name))
+
+        _edit(path, edit)
+
+
+def _edit(path: Path, change: Callable[[_File], None]) -> None:
+    if not path.exists():
+        with contextlib.suppress(InputError):  # another command was first, or `locked` explains
+            outputs.create(path, _encoded(_File(1, {})), if_taken="", secret=True)
+    with locked(path):
+        file = _read(path)
+        before = _encoded(file)
+        change(file)
+        if (after := _encoded(file)) != before:
+            if len(after) > (most := limits.MAX_LEDGER_MEMORY_BYTES):  # nothing could read it
+                raise InputError(
+                    f"{path} would pass the limit of {most} bytes, and was not changed; "
+                    "remove from it the datasets that are no longer served"
+                )
+            outputs.write(path, _KIND, after)
 
 
 def rewound(finding: str) -> RewoundLedgerError:
@@ -199,6 +261,11 @@ def _columns(dataset: Dataset) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name.casefold() for table in tables for name in table.columns))
 
 
+def _looks_like(dataset: Dataset, columns: tuple[str, ...]) -> bool:
+    own = set(_columns(dataset))
+    return 2 * len(own & set(columns)) > min(len(own), len(columns))
+
+
 def _fields(manifest: Manifest) -> dict[str, str]:
     if not _screened_tools(manifest):
         return {}
@@ -228,12 +295,12 @@ def _is_writable(path: Path) -> bool:
     return folder.is_dir() and os.access(folder, os.W_OK)
 
 
-def _read(path: Path) -> dict[str, dict[str, Remembered]]:
+def _read(path: Path) -> _File:
     if not os.path.exists(path):  # noqa: PTH110  (a folder that is closed to us is no error)
-        return {}
+        return _File(1, {})
     try:
         data = read_bytes(path, limits.MAX_LEDGER_MEMORY_BYTES)
-        return msgspec.json.decode(data, type=_File).owners
+        return msgspec.json.decode(data, type=_File)
     except msgspec.DecodeError:
         raise InputError(
             f"{path} should say what this key last saw of its ledgers, and is damaged or from a "
@@ -241,5 +308,6 @@ def _read(path: Path) -> dict[str, dict[str, Remembered]]:
         ) from None
 
 
-def _encoded(owners: dict[str, dict[str, Remembered]]) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(_File(1, owners))) + b"\n"
+def _encoded(file: _File) -> bytes:
+    oldest = msgspec.structs.replace(file, liop_ledgers=2 if file.drafts else 1)
+    return msgspec.json.format(msgspec.json.encode(oldest)) + b"\n"

@@ -1,9 +1,10 @@
 """Learns how the files spell missing values, numbers and dates."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from liop.owner.drafting import names
-from liop.owner.drafting.cells import Cells
+from liop.owner.drafting.cells import MOST, Cells
+from liop.owner.drafting.column_types import NEARLY_DATE
 from liop.owner.reading.database import literal, literals
 from liop.owner.reading.delimited import DelimitedText
 from liop.owner.reading.options import SourceOptions
@@ -34,6 +35,11 @@ _QUANTITY = (
 )
 _DATE_FORMATS = ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y")
 _DAY_AND_MONTH = matches("cell", r"\d\d?[./-]\d\d?[./-]\d{4}( .*)?")
+_IS_TYPED = (
+    f"digits IS NOT NULL OR {NEARLY_DATE} OR lower(cell) IN ('true', 'false', 'yes', 'no') "
+    r"OR regexp_matches(cell, '^[-+(<>=~≤≥]* ?\d')"
+)
+_MANY_ROWS = 10
 # From 1990 to 2050.
 _CLOCKS = {"unix": (6.3e8, 2.6e9), "unix_ms": (6.3e11, 2.6e12)}
 _UNMARKED = "NOT is_marker"
@@ -61,7 +67,7 @@ def learn_conventions(tables: Sequence[Cells], told: SourceOptions) -> SourceOpt
         markers = cells.commonest("CASE WHEN is_marker THEN value END")
         for index, found in markers.items():
             sure |= found.keys() & SURE_MARKERS
-            if own := sorted(found.keys() & _doubtful_markers(cells, index)):
+            if own := sorted(_doubtful_markers(cells, index, found, told)):
                 name = cells.source.names[index]
                 doubtful[name] = tuple(sorted({*own, *doubtful.get(name, ())}))
         units |= _units(cells)
@@ -86,17 +92,39 @@ def learn_conventions(tables: Sequence[Cells], told: SourceOptions) -> SourceOpt
     )
 
 
-def _doubtful_markers(cells: Cells, index: int) -> Sequence[str]:
-    is_word = r"NOT regexp_matches(cell, '\d') AND lower(cell) NOT IN ('true','false','yes','no')"
-    words = cells.share(index, is_word, _UNMARKED)
+def _doubtful_markers(
+    cells: Cells, index: int, found: Mapping[str, int], told: SourceOptions
+) -> set[str]:
+    """Those of the `found` words that stand for a missing value. One row must not decide many."""
+    name = cells.source.names[index]
+    is_plain = not (names.is_code(name) or names.is_label(name))
+    if is_plain and cells.share(index, _IS_TYPED, _UNMARKED).is_all:  # its type then shows them
+        return found.keys() & DOUBTFUL_MARKERS
+    markers, other = (found.keys() & _markers_beside(cells, index, doubt) for doubt in (0, 1))
+    if markers - {"NaN", "nan"} and cells.may_be_one_persons([index], _UNMARKED):
+        other = markers & {"NaN", "nan"}
+    if sum(found[word] for word in markers ^ other) < _MANY_ROWS:
+        return markers
+    if told.missing is None:
+        word = max(markers ^ other, key=found.__getitem__)
+        raise InputError(
+            f"{cells.source.label}, column {name!r}: one person decides whether {word} is a "
+            f"missing value. If it is, give --missing {word}, and if not, --missing ''"
+        )
+    return markers & other
+
+
+def _markers_beside(cells: Cells, index: int, doubt: int) -> Sequence[str]:
+    def part(condition: str, among: str = _UNMARKED) -> float:
+        return cells.share(index, condition, among).part_but_for(doubt)
+
     # Where most rows say "None", a few people's codes must not turn them all into gaps.
-    is_coded = cells.share(index, matches("cell", r"\pL+[-_.]?\d[\w.]*"), _UNMARKED).is_most
-    is_rare = is_coded and cells.share(index, "is_marker").part > 0.5
-    if words.other_rows > words.rows and not is_rare:
+    is_coded = part(matches("cell", r"\pL+[-_. ]?\d[\w.]*")) >= MOST
+    if part(_IS_TYPED) > 0.5 or (is_coded and part(_UNMARKED, "true") >= 0.5):
         return DOUBTFUL_MARKERS
     # Among two capitals, NA is Namibia or North America. "None" is a level in many a category.
-    capitals = cells.share(index, matches("value", "[A-Z][A-Z]"), _UNMARKED)
-    return ("NaN", "nan") if capitals.is_most or not words.rows else ("NA", "NaN", "nan")
+    has_words = part(f"NOT {matches('value', '[A-Z][A-Z]')}") > 1 - MOST + 1e-9
+    return ("NA", "NaN", "nan") if has_words else ("NaN", "nan")
 
 
 def _quantities(cells: Cells) -> Iterator[int]:
@@ -146,12 +174,32 @@ def _number_style(tables: Sequence[Cells]) -> Spelling:
     if not styles or (_PLAIN in styles and not semicolons):
         return _PLAIN
     marks = {style.decimal_mark for style in styles}
-    if len(marks) > 1 and any(style.thousands in (",", ".") for style in styles):
+    is_open = len(marks) > 1 and any(style.thousands in (",", ".") for style in styles)
+    if is_open or (not semicolons and _rests_on_one_person(tables, styles[0])):
         raise InputError(
             f"{witness}: its separator could mark decimals or thousands; "
             "say which with --decimal-comma or --no-decimal-comma, and --thousands"
         )
     return styles[0]
+
+
+def _rests_on_one_person(tables: Sequence[Cells], style: Spelling) -> bool:
+    """Whether cells that may all be one person's rule out another way to read the others'."""
+    fits, separated = matches("digits", number_pattern(style)), "regexp_matches(digits, '[.,]')"
+    quantities = {cells: list(_quantities(cells)) for cells in tables}
+    for other in (one for one in _NUMBER_STYLES if one.decimal_mark != style.decimal_mark):
+        also = matches("digits", number_pattern(other))
+        shares = {
+            (cells, index): cells.share(index, also, f"{fits} AND {separated}")
+            for cells, indexes in quantities.items()
+            for index in indexes
+        }
+        deciding = [place for place, share in shares.items() if share.other_rows]
+        if any(share.rows for share in shares.values()) and len({n for n, _ in deciding}) == 1:
+            indexes = [index for _, index in deciding]
+            if deciding[0][0].may_be_one_persons(indexes, f"{fits} AND NOT {also}"):
+                return True
+    return False
 
 
 def _has_semicolons(cells: Cells) -> bool:
@@ -187,7 +235,7 @@ def _clocks(cells: Cells) -> dict[str, str]:
         for clock, (low, high) in _CLOCKS.items()
         if cells.share(
             index, f"try_cast(cell AS DOUBLE) BETWEEN {low} AND {high}", _UNMARKED
-        ).is_all
+        ).is_most
         # Such as 2024010112, which is an hour of a day.
         and not cells.share(index, matches("cell", r"(19|20)\d\d[01]\d[0-3]\d.*"), _UNMARKED).is_all
     }

@@ -1,19 +1,18 @@
 """Finds the person whom several tables share, and how the tables join. Doubt stops it."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
 
 from liop.owner.drafting import names, people
+from liop.owner.drafting.cells import MOST
+from liop.owner.drafting.keys import TableRelation, mark_keys, possible_lookups, voted_lookups
 from liop.owner.drafting.references import (
     ColumnPlace,
     Reference,
     compared,
     holds_values_of,
     is_one_persons,
-    others_among,
     own_keys,
     places,
-    references,
     ties,
 )
 from liop.owner.drafting.told import Told, columns_named
@@ -24,19 +23,6 @@ _FLAGS = (
     "Name the column that does with --person {0}.COLUMN, or the table that its rows belong to "
     "with --belongs-to {0}.KEY=TABLE.KEY; if it is about nobody, give --public {0}"
 )
-
-
-@dataclass
-class TableRelation:
-    """Of one private table. Columns are given by their places."""
-
-    # Past the columns if it comes through `belongs_to`. None if each row is one person.
-    person: int | None = None
-    belongs_to: Reference | None = None
-    keys: set[int] = field(default_factory=set)
-    # Other columns that name people.
-    others: set[int] = field(default_factory=set)
-    lookups: dict[int, ColumnPlace] = field(default_factory=dict)
 
 
 def relate(
@@ -50,11 +36,13 @@ def relate(
     def named(name: str) -> list[ColumnPlace]:
         return [ColumnPlace(private[table], index) for table, index in columns_named(name, sources)]
 
+    told_columns = [place for name in (*told.keys, *told.forbid) for place in named(name)]
     if told.each_row_is_one_person:
         if len(private) > 1:
             raise InputError("several private tables need --person, to find a person in each")
-        for table in private.values():
+        for name, table in private.items():
             table.notes.extend(people.doubts_about_rows(table.cells))
+            found[name].lookups = voted_lookups(table, found[name], public, told_columns)
         return found
     links = {
         source.table.name: compared(source, _sole(target, named(target)))
@@ -84,8 +72,12 @@ def relate(
     _link(private, found, links)
     for table in unlinked:
         _refuse_own_people(table, found[table.name], anchors)
+    for place in (place for name in told.keys for place in named(name)):
+        found[place.table.name].keys.add(place.column)
     for name, table in private.items():
-        _mark_keys(table, found[name], private, found, anchors)
+        found[name].lookups = voted_lookups(table, found[name], public, told_columns)
+    for table in private.values():
+        mark_keys(table, private, found, anchors, told_columns)
     return found
 
 
@@ -115,18 +107,15 @@ def _meant(found: list[ColumnPlace], settled: Collection[str]) -> list[ColumnPla
 
 
 def _lookups(table: Opened, public: Sequence[Opened]) -> dict[int, ColumnPlace]:
-    targets = [key for lookup in public for key in own_keys(lookup)]
-    found = [
-        one
-        for one in references(table, targets)
+    """A first guess, of the columns that need not be taken for people."""
+    return {
+        one.source.column: one.target
+        for one in possible_lookups(table, public)
         if one.rows
         or not table.cells.share(one.source.column).rows
         or names.is_code(one.source.name)
-        # `patient_id` does not stop naming people because a public table has one too.
-        if not people.plainly_names_people(table.cells, one.source.column, table.name)
-    ]
-    found.sort(key=lambda one: (one.likeness, one.rows))
-    return {one.source.column: one.target for one in found}
+        if one.likeness or one.part >= MOST
+    }
 
 
 def _anchor(
@@ -288,6 +277,15 @@ def _link(
 def _best_link(links: list[Reference]) -> Reference:
     """Such as a transfer from one account to another, a row with two is two people's."""
     best = max(links, key=lambda one: (one.rows, one.likeness))
+    # Of two tables that would do, a few rows with a gap must not choose.
+    first = max(
+        (one for one in links if one.rows >= MOST * best.rows), key=lambda one: one.likeness
+    )
+    if first.target.table is not best.target.table:
+        raise InputError(
+            f"both {first.source} and {best.source} lead to people; say whose a row is with "
+            f"--belongs-to {best.source}={best.target}"
+        )
     for other in links:
         if other.target == best.target and other != best and other[2:] == best[2:]:
             raise InputError(
@@ -327,34 +325,3 @@ def _follow(link: Reference, found: Mapping[str, TableRelation]) -> None:
     )
     own.keys.add(link.source.column)
     above.keys.add(link.target.column)
-
-
-def _mark_keys(
-    table: Opened,
-    own: TableRelation,
-    tables: Mapping[str, Opened],
-    found: Mapping[str, TableRelation],
-    anchors: Sequence[ColumnPlace],
-) -> None:
-    if own.person is None:
-        return
-    if len(tables) > 1:
-        own.others = set(others_among(table, own.person, anchors)) - own.lookups.keys()
-    targets = [key for other in tables.values() if other is not table for key in own_keys(other)]
-    joined = [one for one in references(table, targets) if one.likeness or one.part]
-    for one in joined:
-        above, column = found[one.target.table.name], one.source.column
-        if column == own.person or one.target.column in (above.person, *above.lookups):
-            continue
-        if column not in own.lookups and not names.is_code(one.target.name):
-            is_empty = not table.cells.share(column).rows
-            if is_empty or (one.part > 0.5 and is_one_persons(one.source, own.person)):
-                own.keys.add(column)
-                above.keys.add(one.target.column)
-    for place in places(table):
-        is_id = names.is_id(place.stem) or place.stem.endswith("key")
-        is_free = place.column not in (own.person, *own.lookups, *own.others)
-        is_told = table.cells.source.own(table.told_types, place.column) not in (None, "text")
-        may_be = is_id and is_free and not (is_told or names.is_code(place.name))
-        if may_be and is_one_persons(place, own.person):
-            own.keys.add(place.column)

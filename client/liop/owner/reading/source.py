@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import duckdb
 
 from liop.owner.reading.database import Database, identifier, literals
-from liop.owner.reading.options import SourceOptions
+from liop.owner.reading.options import NoRowsError, SourceOptions
 from liop.owner.reading.spellings import Spelling, complaint
 from liop_protocol import limits
 from liop_protocol.errors import InputError
@@ -83,6 +83,8 @@ class Source:
             markers.append("")
         if not markers:
             return value
+        if markers == [""]:  # several times as quick as a list of one
+            return f"CASE WHEN {trimmed} <> '' THEN {value} END"
         return f"CASE WHEN {trimmed} NOT IN ({literals(markers)}) THEN {value} END"
 
     def place(self, row: int) -> str:
@@ -111,13 +113,16 @@ class Source:
         ((rows,),) = self.run(
             database, f"CREATE OR REPLACE TABLE {table} AS {query} LIMIT {most + 1}"
         )
-        if rows > most:
-            whose = "the policy's `dataset.max_rows`" if max_rows else "the most a table can hold"
-            raise InputError(f"{self.label} has more than {most:,} rows, {whose}")
+        self.require_room(rows, max_rows)
         self.confirm(rows)
         if rows == 0:
             raise no_rows(self.label)
         return int(rows)
+
+    def require_room(self, rows: int, max_rows: int | None) -> None:
+        if rows > (most := max_rows or limits.MAX_ROWS):
+            whose = "the policy's `dataset.max_rows`" if max_rows else "the most a table can hold"
+            raise InputError(f"{self.label} has more than {most:,} rows, {whose}")
 
     def store_text(self, database: Database, table: str) -> int:
         """Every column's `text`, as c0, c1 and so on."""
@@ -176,8 +181,8 @@ def _fitted(heading: str, number: int) -> str:
     return name or f"column{number}"
 
 
-def no_rows(label: str) -> InputError:
-    return InputError(f"{label} has no rows")
+def no_rows(label: str) -> NoRowsError:
+    return NoRowsError(f"{label} has no rows")
 
 
 def typed_source(database: Database, label: str, relation: str, options: SourceOptions) -> Source:

@@ -1,9 +1,9 @@
 """The bins from which quantiles are read. They widen with the value, to suit skewed ones."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from liop.sql.answer.sample import Floats
 from liop.sql.person.circuit import (
@@ -27,8 +27,7 @@ _FAR = 2.0**40
 _FEW_EDGES, _KEPT_BITS, _MOST_CELLS = 7, range(3, 11), 2**14
 
 
-@dataclass(frozen=True)
-class Histogram:
+class Histogram(Struct, frozen=True):
     # The least and the greatest value in each bin. The first and last bins have no end.
     lows: Floats
     highs: Floats

@@ -1,0 +1,209 @@
+"""Reads rows as the sealed ones were read, and has them sent as one delivery."""
+
+import contextlib
+import functools
+import importlib
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from liop import extras
+from liop.connection.sessions import Connection
+from liop.owner.feeding import schedule
+from liop.owner.feeding.batching import Delivery
+from liop.owner.feeding.chain import BatchChain
+from liop.owner.feeding.sending import NewBundleError, Sender
+from liop.owner.reading import SourceOptions, stored_options
+from liop.owner.row_noise import spare_rows
+from liop.owner.tables import (
+    Read,
+    SealedArray,
+    TablesData,
+    read_tables,
+    reading_policy,
+    require_people_apart,
+    with_source,
+)
+from liop_protocol.errors import InputError
+from liop_protocol.stored.batch import Bookmark
+from liop_protocol.stored.policy import Policy
+from liop_protocol.stored.table import Table, arrays
+from liop_protocol.unmeasured.trusted.secret_key import SecretKey
+
+
+@dataclass(frozen=True)
+class Delivered:
+    """Rows that the node has stored durably."""
+
+    rows: int
+    table_rows: int
+    # The delivery's last batch, which receipts name.
+    batch: int
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Following:
+    """A delivery's place in a followed file."""
+
+    bookmark: Bookmark | None = None
+    after: Bookmark | None = None
+    anew: bool = False
+
+
+_UNFOLLOWED = Following()
+
+
+@dataclass(frozen=True)
+class Courier:
+    connection: Connection
+    sender: Sender
+    owner: SecretKey
+    options: SourceOptions | None
+    given_policy: Policy | None
+    retry_seconds: float
+
+    @property
+    def is_private(self) -> bool:
+        return any(tool.mode == "private" for tool in self.sender.chain.manifest.tools.values())
+
+    def warm_up(self) -> None:
+        """Loads what reading needs, or the first delivery that has rows would be late."""
+        extras.require("owner", "duckdb")
+        for module in ("reading.encoding", "folding.bookmarks", "feeding.row_by_row"):
+            importlib.import_module(f"liop.owner.{module}")
+        if self.is_private:
+            spare_rows()
+
+    def reading_seconds(self, tables: Iterable[str]) -> float:
+        specs = self.sender.chain.manifest.tables
+        return sum(schedule.reading_seconds(len(specs[name].columns)) for name in tables)
+
+    def deliver_now(self, data: TablesData, *, replaces: bool = False) -> Delivered:
+        if not self.is_private:
+            return self.deliver([data], replaces=replaces)
+        self.warm_up()
+        seconds = self.reading_seconds(self.sender.chain.manifest.dataset.private_tables)
+        wait = functools.partial(schedule.wait_out, time.monotonic(), seconds)
+        return self.deliver([data], replaces=replaces, wait=wait)
+
+    def reading_policy(self) -> Policy:
+        chain, policy = self.sender.chain, self.given_policy
+        if chain.notes is None and policy is None and self.options is None:
+            raise InputError(
+                "an earlier release sealed this bundle, and did not record how its rows were "
+                "read and chosen. Give the policy with --policy, or seal again"
+            )
+        sources = dict(chain.notes.sources) if chain.notes else {}
+        for name in chain.manifest.tables:
+            own = stored_options(policy, name) if policy else SourceOptions()
+            given = own.to_table() | (self.options.to_table() if self.options else {})
+            sources[name] = with_source(sources.get(name, {}), given)
+        return reading_policy(chain.manifest, sources)
+
+    def served_keys(self, tables: Iterable[str] = ()) -> SealedArray:
+        """The rows in service, as linked rows need them. Those for `tables` are fetched now."""
+        policy = self.reading_policy()
+        keys = self.sender.served_keys.own.reader(
+            self.connection, policy.dataset, self.retry_seconds
+        )
+        _fetch_links(keys, policy, tables)
+        return keys
+
+    def read(
+        self,
+        lots: Sequence[TablesData],
+        tables: Iterable[str] = (),
+        *,
+        keys: SealedArray,
+        replaces: bool = False,
+    ) -> Read:
+        """Under a private tool, each of `tables` is part of the result, with rows or without."""
+        from liop.owner.folding.rows import joined  # NumPy is slow to import
+
+        policy, whole, meant = self.reading_policy(), Read(), list(tables)
+        for lot in lots:
+            read = read_tables(lot, policy, self.owner, sealed=keys, replaces=replaces)
+            (require_people_apart if replaces else require_appendable)(policy, read.sources)
+            if not read.sources:
+                raise InputError("name the table that has no rows, as in {'visits': []}")
+            whole.warnings += read.warnings
+            meant += read.sources
+            for name, rows in read.tables.items():
+                parts = [whole.tables[name], rows] if name in whole.tables else []
+                whole.tables[name] = joined(parts, policy, name) if parts else rows
+        if policy.has_mode("private") and not replaces:
+            _fetch_links(keys, policy, meant)
+            whole.tables = {
+                name: whole.tables.get(name) or _no_rows(policy, name) for name in meant
+            }
+        return whole
+
+    def deliver(
+        self,
+        lots: Sequence[TablesData],
+        tables: Sequence[str] = (),
+        *,
+        replaces: bool = False,
+        place: Following = _UNFOLLOWED,
+        keys: SealedArray | None = None,
+        wait: Callable[[], None] = lambda: None,
+    ) -> Delivered:
+        """`wait` is called once, between reading and sending."""
+        read, read_with, is_first = Read(), None, True
+        while True:
+            chain, policy = self.sender.chain, self.reading_policy()
+            # A new bundle may leave out people whom a lookup file did not yet name.
+            rules = policy, chain.notes.lookups if chain.notes else {}
+            if rules != read_with:
+                if read_with and any(isinstance(lot, Iterator) for lot in lots):
+                    raise InputError(
+                        "the node now serves a bundle with other columns or limits, which holds "
+                        "none of these rows; feed them again"
+                    )
+                keys = keys if keys and is_first else self.served_keys()
+                read, read_with = self.read(lots, tables, keys=keys, replaces=replaces), rules
+            fresh = _unsealed(read, policy, chain, None if place.anew else place.after)
+            delivery = Delivery(fresh, policy, replaces=replaces, bookmark=place.bookmark)
+            if is_first:
+                is_first = False
+                wait()
+            with contextlib.suppress(NewBundleError):
+                last = (
+                    self.sender.send_all(chain, delivery, place.after)
+                    if fresh or place.bookmark
+                    else chain.position.head
+                )
+                return Delivered(delivery.rows, chain.position.rows, last.number, read.warnings)
+
+
+def require_appendable(policy: Policy, tables: Iterable[str]) -> None:
+    for name in tables:
+        if select := stored_options(policy, name).select:
+            extras.require("owner", "duckdb")
+            from liop.owner.feeding.row_by_row import require_row_by_row  # DuckDB is slow to import
+
+            require_row_by_row(select, name)
+
+
+def _fetch_links(keys: SealedArray, policy: Policy, tables: Iterable[str]) -> None:
+    """Whether or not a table has rows, so that the operator cannot tell from our calls."""
+    for name in tables if policy.has_mode("private") else ():
+        if link := policy.tables[name].belongs_to:
+            keys(link.table, link.references or link.key)
+
+
+def _no_rows(policy: Policy, name: str) -> Table[memoryview]:
+    return Table(0, 0, dict.fromkeys(arrays(policy.tables[name]), memoryview(b"")), {})
+
+
+def _unsealed(
+    read: Read, policy: Policy, chain: BatchChain, after: Bookmark | None
+) -> dict[str, Table[memoryview]]:
+    from liop.owner.folding.bookmarks import without_sealed  # NumPy is slow to import
+
+    tables = dict(read.tables)
+    for name, rows in tables.items():
+        if after and (gained := chain.gained_since(after, name)):
+            tables[name] = without_sealed(rows, policy, name, gained)
+    return {name: rows for name, rows in tables.items() if rows.rows or policy.has_mode("private")}
