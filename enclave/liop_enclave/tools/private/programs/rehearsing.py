@@ -7,9 +7,9 @@ import msgspec
 
 from liop_enclave.tools.interface import AdmittedQuery, Output, Paid, Price
 from liop_enclave.tools.private import deadline, engine
+from liop_enclave.tools.private.kernel import RUN_KERNEL
 from liop_enclave.tools.private.programs import running
 from liop_enclave.tools.private.programs.admitted import admit_program
-from liop_enclave.tools.private.scan_calls import RUN_KERNEL
 from liop_enclave.workers import Pool
 from liop_protocol import codec, limits
 from liop_protocol.errors import FormatError, RefusedError, Rule
