@@ -54,7 +54,7 @@ _PROBE_WAIT_SECONDS = 60
 _TIMER_SLACK_SECONDS = 0.002
 # The work uses all its processor time, and the clock runs on while other work has the core. Long
 # work is sure to meet some, and its overrun costs more, so it gets more room.
-_HEADROOM, _LONG_SECONDS, _LONG_HEADROOM = 0.1, 0.1, 0.35
+_HEADROOM, _LONG_SECONDS, _LONG_HEADROOM = 0.1, 0.1, 0.5
 
 
 def public_sizes(dataset: Dataset) -> dict[str, int]:
