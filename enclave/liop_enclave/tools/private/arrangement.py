@@ -13,7 +13,7 @@ import wasmtime
 
 from liop_enclave.data.buffers import SharedBuffer
 from liop_enclave.data.version import Tables
-from liop_enclave.tools.private.compiled_steps import TAME
+from liop_enclave.tools.private.kernel import TAME
 from liop_enclave.wasm import instances
 from liop_protocol.stored.dataset import Dataset
 from liop_protocol.stored.plan import readable_arrays

@@ -12,15 +12,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from liop_enclave.tools.private.bounding import Bounding
+from liop_enclave.tools.private.kernel import TAME, TINY
 from liop_protocol import limits
 from liop_protocol.errors import FormatError
 from liop_protocol.stored import steps
 from liop_protocol.stored.plan import Plan
-
-# Arithmetic on subnormal floats is slow enough to be timed. This leaves every float a multiple of
-# 2^-453, so that no sum or product of two is subnormal, and changes none above 2^-346.
-_TINY = 2.0**-400
-TAME = f"f64.const {_TINY.hex()} f64.add f64.const {_TINY.hex()} f64.sub"
 
 MISFIT = "the plan's steps do not fit their operands"
 
@@ -191,7 +187,7 @@ def _columns(codes: list[list[str]]) -> list[list[Array]]:
 def tamed(bits: int) -> float:
     """What TAME leaves of the float with these bits, with one NaN for all."""
     value: float = struct.unpack("<d", struct.pack("<q", bits))[0]
-    return math.nan if math.isnan(value) else value + _TINY - _TINY
+    return math.nan if math.isnan(value) else value + TINY - TINY
 
 
 # Once the fuel is -1 it stays so: no further loop starts, and the person is left out.

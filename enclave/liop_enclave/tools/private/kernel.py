@@ -7,6 +7,11 @@ COMPILE_KERNEL = "liop_enclave.tools.private.scan:compile_kernel"
 KEEP_COLUMNS = "liop_enclave.tools.private.scan:keep_columns"
 RUN_KERNEL = "liop_enclave.tools.private.scan:run_kernel"
 
+# Arithmetic on subnormal floats is slow enough to be timed. This leaves every float a multiple of
+# 2^-453, so that no sum or product of two is subnormal, and changes none above 2^-346.
+TINY = 2.0**-400
+TAME = f"f64.const {TINY.hex()} f64.add f64.const {TINY.hex()} f64.sub"
+
 
 class Source(Record, frozen=True):
     plan: Plan

@@ -12,7 +12,7 @@ import wasmtime
 
 from liop_enclave.data.buffers import SharedBuffer
 from liop_enclave.tools.private.arrangement import ArrangedTable
-from liop_enclave.tools.private.compiled_steps import TAME
+from liop_enclave.tools.private.kernel import TAME
 from liop_enclave.wasm import instances
 from liop_protocol import limits
 from liop_protocol.stored import table as layout
