@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
@@ -24,6 +24,12 @@ class Statement(Struct, eq=False):
     body: list["Statement"] = []
     # For one person: a loop's turns, a sort's pairs, or how often a mark is passed.
     size: SizeFormula = ONCE
+
+
+def flattened(statements: Sequence[Statement]) -> Iterator[Statement]:
+    for statement in statements:
+        yield statement
+        yield from flattened(statement.body)
 
 
 class Code:
