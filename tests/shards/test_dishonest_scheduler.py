@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 import liop
 from liop.sql import compile_query
-from liop_enclave.dataset.shards.tickets import ScanOrder, Ticket
+from liop_enclave.tools.private.shards.tickets import ScanOrder, Ticket
 from liop_protocol import codec
 from liop_protocol.link.frames import FaultError
 from liop_protocol.link.shard_calls import TICKET_SECONDS, Arrival

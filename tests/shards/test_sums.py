@@ -7,11 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from liop_enclave.dataset.shards import sums
-from liop_enclave.dataset.shards.asking import Fleet
 from liop_enclave.tools.private import engine
 from liop_enclave.tools.private.kernel import cell_count
 from liop_enclave.tools.private.release import Release
+from liop_enclave.tools.private.shards import sums
+from liop_enclave.tools.private.shards.asking import Fleet
 from liop_protocol.privacy_cost import Cost
 from liop_protocol.stored.plan import LIMIT_UNITS, PERSON_UNITS
 from tests.support.inline_pool import InlinePool

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from liop_enclave.data.version import Version
 from liop_enclave.dataset.feed import Feed
-from liop_enclave.dataset.shards import sums
 from liop_enclave.dataset.shards.tables import ShardTables
-from liop_enclave.dataset.shards.tickets import ScanOrder, Seals, Ticket, ticket_id
 from liop_enclave.tools.private.engine import admit
+from liop_enclave.tools.private.shards import sums
+from liop_enclave.tools.private.shards.tickets import ScanOrder, Seals, Ticket, ticket_id
 from liop_enclave.tools.private.tool import PrivateMode
 from liop_enclave.workers import Pool
 from liop_protocol import codec

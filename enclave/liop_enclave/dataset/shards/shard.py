@@ -9,13 +9,13 @@ from typing import Self, TypeVar
 from liop_enclave.data.buffers import SharedBuffer
 from liop_enclave.data.version import Version
 from liop_enclave.dataset.feed import Feed
-from liop_enclave.dataset.shards.asking import Fleet, ShardsError
 from liop_enclave.dataset.shards.serving import TicketServer
-from liop_enclave.dataset.shards.sums import PEOPLE_PER_PART
 from liop_enclave.dataset.shards.tables import ShardTables
-from liop_enclave.dataset.shards.tickets import Seals
 from liop_enclave.tools.interface import AdmittedQuery, AdmittedWatchdog, Output, Paid
 from liop_enclave.tools.private.deadline import public_sizes
+from liop_enclave.tools.private.shards.asking import Fleet, ShardsError
+from liop_enclave.tools.private.shards.sums import PEOPLE_PER_PART
+from liop_enclave.tools.private.shards.tickets import Seals
 from liop_enclave.tools.private.tool import PrivateMode
 from liop_enclave.workers import Pool
 from liop_protocol import codec, limits

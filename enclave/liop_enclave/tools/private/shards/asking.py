@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from liop_enclave.dataset.shards import sums
-from liop_enclave.dataset.shards.tickets import SEALING_BYTES, ScanOrder, Seals, Ticket
 from liop_enclave.tools.private import deadline
 from liop_enclave.tools.private.engine import Question
+from liop_enclave.tools.private.shards import sums
+from liop_enclave.tools.private.shards.tickets import SEALING_BYTES, ScanOrder, Seals, Ticket
 from liop_protocol import codec, limits
 from liop_protocol.errors import RefusedError, Rule, UnavailableError, VerificationError
 from liop_protocol.link.frames import Call, Method
