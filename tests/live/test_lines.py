@@ -376,3 +376,43 @@ def test_a_log_that_is_copied_and_emptied_loses_no_row(follow, path):
 
     path.write_bytes(lines([1]))
     assert follow(path, stall, from_start=True) == "1,x 2,x 3,x"
+
+
+def test_a_link_that_was_pointed_at_the_next_file_loses_no_row(path, follow):
+    old, new = path.with_name("monday.csv"), path.with_name("tuesday.csv")
+    old.write_bytes(b"a,b\n1,1\n")
+    path.symlink_to(old)
+    assert follow(path, from_start=True) == "1,1"
+    old.write_bytes(b"a,b\n1,1\n2,2\n")
+    new.write_bytes(b"a,b\n3,3\n")
+    path.unlink()
+    path.symlink_to(new)
+    assert follow(path) == "2,2 3,3"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "head"),
+    [("log.csv.2", "log.csv.1", b""), ("log-2026-Dec-30.csv", "log-2026-Dec-31.csv", b"a,b\n")],
+)
+def test_no_file_between_two_rotations_is_passed_over(path, follow, first, second, head):
+    path.write_bytes(b"a,b\n1,1\n")
+    follow(path, from_start=True)
+    for name, rows in ((first, b"2,2\n"), (second, b"3,3\n")):
+        path.rename(path.with_name(name))
+        path.write_bytes(head + rows)
+    with pytest.raises(InputError, match=f"rotated again.*{second}"):
+        follow(path)
+
+
+def test_a_file_that_lost_its_header_is_not_read_in_another_order(path, follow):
+    path.write_bytes(b"b,a\n1,2\n")
+    with pytest.raises(InputError, match="--columns"):
+        follow(path, lambda: path.write_bytes(b"3,4\n5,6\n"), from_start=True)
+    assert follow.fed == [b"1,2"]
+
+
+def test_a_row_is_not_passed_over_as_a_header():
+    renaming = SourceOptions(header=True, columns=("a", "b"))
+    assert list(piped(io.BytesIO(b"x,y\np,2\n"), renaming)) == [b"x,y\np,2\n"]
+    with pytest.raises(InputError, match="looks like a row"):
+        list(piped(io.BytesIO(b"o,1\np,2\n"), renaming))

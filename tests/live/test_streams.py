@@ -322,3 +322,12 @@ def test_spare_rows_are_drawn_afresh_for_each_bundle():
     assert 18 < sum(abs(one - 320) for one in drawn) / len(drawn) < 22
     halved = parse_policy(PRIVATE.replace("400", "5000") + COLUMNS)
     assert [*row_noise.spare_by_table(halved), *row_noise.spare_by_table(halved, 2)] == ["readings"]
+
+
+def test_the_sealed_people_cannot_be_appended_again(running):
+    each = PRIVATE.replace('person = "host"', "each_row_is_one_person = true")
+    start_afresh(running, parse_policy(each + COLUMNS))
+    with liop.Feed(running.owner_profile) as feed:
+        with pytest.raises(liop.InputError, match="count twice"):
+            feed.append(readings(1, 2))
+        assert feed.replace(readings(1, 2)).table_rows == 2

@@ -11,11 +11,15 @@ import re
 import time
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from liop import limits
 from liop.owner.reading.options import InMemoryFile, NoRowsError, SourceOptions
 from liop_protocol.errors import InputError
 from liop_protocol.stored.batch import Bookmark
+
+if TYPE_CHECKING:
+    from liop.owner.reading.layout import Layout
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +47,9 @@ class Cutter:
         self.rest = b""
         # All that stands above the first row. It is known once that row has come.
         self.head: bytes | None = None
+        # The columns of this file, and of the one whose place it took.
+        self.headings: list[str] = []
+        self.earlier_headings: list[str] = []
         self._name = name
         self._options = options
         self._wanted = wanted
@@ -133,9 +140,26 @@ class Cutter:
             layout = find_layout(self._name, decoded, self._options, self._wanted)
         except NoRowsError:
             return
+        self._check_header(layout)
         above = decoded.count("\n", 0, layout.sample[0].start)
         self.head = self._advance(sum(map(len, lines[:above])))
         self._rows, self._delimiter = _delimited_rows(layout.delimiter), layout.delimiter
+
+    def _check_header(self, layout: "Layout") -> None:
+        """A writer goes on with no header in a file that was emptied under it."""
+        from liop.owner.reading.layout import header_looks_like_data
+
+        self.headings = [name.casefold() for name in layout.headings]
+        if layout.header is None and self.earlier_headings not in ([], self.headings):
+            raise InputError(
+                f"{self._name} has no header, and the file before it had other columns or another "
+                "order. Name them in their order with --columns and --no-header"
+            )
+        if self._options.columns and header_looks_like_data(layout):
+            raise InputError(
+                f"{self._name}: its first line would be passed over as a header, and looks like a "
+                "row. Give --no-header; if it is a header, add --skip-lines 1"
+            )
 
     def _advance(self, size: int) -> bytes:
         taken, self.rest = self.rest[:size], self.rest[size:]

@@ -165,6 +165,8 @@ class Courier:
                     )
                 keys = keys if keys and is_first else self.served_keys()
                 read, read_with = self.read(lots, tables, keys=keys, replaces=replaces), rules
+            if not replaces:
+                _refuse_sealed_people(read, policy, chain)
             fresh = _unsealed(read, policy, chain, None if place.anew else place.after)
             delivery = Delivery(fresh, policy, replaces=replaces, bookmark=place.bookmark)
             if is_first:
@@ -193,6 +195,20 @@ def _fetch_links(keys: SealedArray, policy: Policy, tables: Iterable[str]) -> No
     for name in tables if policy.has_mode("private") else ():
         if link := policy.tables[name].belongs_to:
             keys(link.table, link.references or link.key)
+
+
+def _refuse_sealed_people(read: Read, policy: Policy, chain: BatchChain) -> None:
+    """Where each row is one person, a second copy of their rows would halve their protection."""
+    from liop.owner.folding.rows import fingerprint  # NumPy is slow to import
+
+    origins = chain.notes.origins if chain.notes and policy.has_mode("private") else {}
+    for name, rows in read.tables.items():
+        is_one_each = policy.tables[name].each_row_is_one_person and rows.rows > 1
+        if is_one_each and name in origins and origins[name] == fingerprint(rows, policy, name):
+            raise InputError(
+                f"these are the very rows that were sealed as {name}, so everybody would count "
+                "twice. Feed only new rows, or pass --replace"
+            )
 
 
 def _no_rows(policy: Policy, name: str) -> Table[memoryview]:

@@ -133,9 +133,12 @@ def _new_rows(
         repeats.add(cutter.cells(rows))
         return rows, seen
 
+    headings: list[str] = []
     while True:
         cutter = new_cutter()
+        cutter.earlier_headings = headings
         yield from (noted(rows) if rows else None for rows in _read_on(files, cutter, seen))
+        headings = cutter.headings or headings
         has_rows, was_renamed = cutter.head is not None and seen.size > len(cutter.head), False
         if _is_unchanged(files.file, cutter, seen) and files.is_replaced():
             was_renamed = os.fstat(files.file.fileno()).st_nlink > 0
@@ -181,7 +184,7 @@ def _refuse_a_gap(path: Path, files: Successors, cutter: Cutter, seen: _Seen | N
     for other, is_held in files.rotated().items():
         with contextlib.suppress(InputError):  # it has been packed or removed meanwhile
             top = read_bytes_up_to(other, _END_BYTES)
-            has_rows = top.startswith(head) and top[len(head) :].strip()
+            has_rows = top.removeprefix(head).strip()
             if has_rows and not (seen and seen.is_copied_by(top)):
                 unread[str(other)] = is_held
     if not all(unread.values()):
@@ -206,7 +209,9 @@ def _resume(
 ) -> tuple[bytes, Bookmark | None, int | None]:
     """The name of the file's bookmark, that if there is one, and where this file goes on."""
     # Format 1 named a file by its path as it was spelled, and by no table.
-    spellings = map(os.fsencode, (path.resolve(), path.absolute()))
+    # A link keeps its name when it is pointed at the next file.
+    names = path.parent.resolve() / path.name, path.resolve(), path.absolute()
+    spellings = map(os.fsencode, names)
     sources = [
         digest("feed source", one, *end) for one in spellings for end in ([table.encode()], [])
     ]

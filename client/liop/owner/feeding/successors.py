@@ -16,6 +16,7 @@ POLL_SECONDS = 0.1
 # How long a file that is being written anew must stay as it is, before it is judged.
 _SETTLE_PAUSES, SETTLE_SECONDS = 4, 0.125
 _MOST_OPEN_FILES = 128
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 
 
 class Successors:
@@ -104,7 +105,7 @@ class Successors:
     def _rotated(self) -> Iterator[tuple[Path, int]]:
         path = self._path
         stem, suffix = re.escape(path.stem), re.escape(path.suffix)
-        pattern = re.compile(rf"{stem}({suffix})?[-._][-._:T\d]+({suffix})?")
+        pattern = re.compile(rf"{stem}({suffix})?[-._]([-._:T\d]|{_MONTH})+({suffix})?")
         with contextlib.suppress(OSError), os.scandir(path.parent) as entries:
             for entry in entries:
                 if pattern.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):

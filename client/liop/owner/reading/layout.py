@@ -113,6 +113,16 @@ def is_data(first: Row, rest: Sequence[Row]) -> bool:
     )
 
 
+def header_looks_like_data(layout: Layout) -> bool:
+    """Whether it has numbers or dates just where the first row has."""
+    if layout.header is None or not _has_number([layout.header]):
+        return False
+    pairs = zip(layout.header.cells, layout.sample[0].cells, strict=False)
+    return all(
+        NUMBER_OR_DATE.fullmatch(above) for above, cell in pairs if NUMBER_OR_DATE.fullmatch(cell)
+    )
+
+
 def _has_number(rows: Sequence[Row]) -> bool:
     return any(NUMBER_OR_DATE.fullmatch(cell) for row in rows[:1] for cell in row.cells)
 
