@@ -9,7 +9,7 @@ import pytest
 from liop_enclave.tools.private import deadline, scan
 from liop_enclave.tools.private.engine import Engine, admit
 from liop_enclave.workers import WorkerFailure
-from liop_protocol.stored.plan import LIMIT_UNITS, NoisedTotals
+from liop_protocol.stored.plan import LIMIT_UNITS, Input, NoisedTotals, Scratch
 from tests.support.inline_pool import InlinePool
 from tests.support.private import NEGLIGIBLE, plan_of, private_policy
 from tests.support.tables import make_table
@@ -179,3 +179,18 @@ async def test_a_shard_is_not_held_for_noise_that_it_does_not_draw(pool, monkeyp
     for is_noised in (True, False, True):
         await engine.scan(question, len, is_noised=is_noised)
     assert waits[0] == waits[2] > waits[1]
+
+
+async def test_code_that_never_runs_is_paid_for_since_it_is_loaded(pool):
+    async def priced(steps):
+        dead = plan_of(
+            f"const repeat {'sort:1 ' * steps} end const f.const:1 sum",
+            inputs=(Input(table="t", arrays=("x",), most_rows=1),),
+            lists=(Scratch(False, 4),),
+        )
+        kernel = (await admit(dead, NEGLIGIBLE, POLICY.dataset, pool)).kernel
+        return len(kernel.compiled.code), deadline.scan_seconds(kernel, SIZES, 1)
+
+    (small, short), (large, long) = await priced(1), await priced(1000)
+    assert large > small + 50_000
+    assert long - short >= (large - small) * 2e-9

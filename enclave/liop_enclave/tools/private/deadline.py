@@ -84,7 +84,9 @@ def release_seconds(kernel: Kernel, parts: int, is_noised: bool = True) -> float
 
 
 def answer_seconds(kernel: Kernel, sizes: Sizes, slices: int, is_noised: bool = True) -> float:
-    calls = _CALL_NS + slices * (_SLICE_CALL_NS + kernel.compiled.totals_bytes * _BYTE_NS)
+    compiled = kernel.compiled
+    sent = compiled.totals_bytes + len(compiled.code) + sum(len(n) for _, n in compiled.constants)
+    calls = _CALL_NS + slices * (_SLICE_CALL_NS + sent * _BYTE_NS)
     busy = scan_seconds(kernel, sizes, slices) + release_seconds(kernel, slices, is_noised)
     room = _HEADROOM * min(busy, _LONG_SECONDS) + _LONG_HEADROOM * max(0, busy - _LONG_SECONDS)
     return busy + room + calls / 1e9

@@ -19,7 +19,7 @@ from liop_protocol import codec
 from liop_protocol.errors import FormatError
 from liop_protocol.stored.steps import may_be_optimised
 
-# For each byte of a kernel's own memory, and for each further memory.
+# For each byte of a kernel's own memory and code, and for each further memory.
 _BYTE_FUEL, _MEMORY_FUEL = 30, 1_500_000
 # Workers that are called together often start on one core. Waking again, each finds an idle one.
 _SETTLING_SECONDS = 0.0002
@@ -37,12 +37,15 @@ def compile_kernel(message: bytes, _: list[SharedBuffer]) -> bytes:
         code = wasmtime.Module(instances.engine(optimised=may_be_optimised(source.plan)), module)
     except wasmtime.WasmtimeError:
         return codec.encode((None, MISFIT))
+    native = bytes(code.serialize())
+    # Loading takes time for every byte of code, even of a loop that never turns.
+    loading = _BYTE_FUEL * (loop.end + len(native)) + _MEMORY_FUEL * loop.memories
     compiled = Compiled(
-        code=bytes(code.serialize()),
+        code=native,
         constants=loop.program.constants,
         totals_bytes=loop.bounding.totals_bytes,
         is_paired=isinstance(loop, PairLoop),
-        fuel_per_slice=loop.fuel_per_slice + _BYTE_FUEL * loop.end + _MEMORY_FUEL * loop.memories,
+        fuel_per_slice=loop.fuel_per_slice + loading,
         fuel_per_person=loop.fuel_per_person,
         fuel_per_row=loop.fuel_per_row,
     )

@@ -53,7 +53,7 @@ _CACHED_BYTES, _CACHED_BYTE_NS, _FAR_BYTE_NS = 640 * limits.KIB, 0.05, 0.2
 _FAULT_NS, _SCRIPT_FAULT_NS, _SPARE_FUEL_NS = 30_000, 20_000, 0.2
 _UNPAID_NS = PIECE_BYTES * 0.5  # the last piece of a copy, at the worst alignment
 _READ_CELL_NS, _WINDOW_CELL_NS, _MADE_CELL_NS = 150, 60, 30
-_GUEST_NS, _GUEST_BYTE_NS, _FORCING_NS, _FORCING_BYTE_NS = 5_000_000, 6, 10_000_000, 4
+_GUEST_NS, _GUEST_BYTE_NS, _FORCING_NS, _FORCING_BYTE_NS = 5_000_000, 6, 10_000_000, 7
 _ROOM_NS, _ROOM_BYTE_NS, _CODE_BYTE_NS, _STACK_NS = 5_000_000, 2, 3, 15_000_000
 # Each step uses all its processor time, and the clock runs on while it waits for a core.
 _CLOCK_HEADROOM = 1.15

@@ -11,6 +11,7 @@ import wasmtime
 from msgspec.structs import replace
 
 from liop_enclave.data.buffers import SharedBuffer
+from liop_enclave.tools.private import kept_columns
 from liop_enclave.tools.private.programs.guest import ProgramInstance, guests, touch_the_stack
 from liop_enclave.tools.private.programs.rewriting import rewritten
 from liop_enclave.wasm import runtime
@@ -52,6 +53,7 @@ class Slice(Record, frozen=True):
 def measure(message: bytes, buffers: list[SharedBuffer]) -> bytes:
     """For a module, the buffer is empty and gets its native code."""
     program, (code,) = codec.decode(message, Program, "the program"), buffers
+    kept_columns.keep([])  # a free run must not share a process with an earlier query's rows
     try:
         if program.code.startswith(WASM_MAGIC):
             with memory_ceiling(_COMPILE_BYTES):
@@ -125,6 +127,7 @@ def run_people(message: bytes, buffers: list[SharedBuffer]) -> bytes:
 def try_people(message: bytes, buffers: list[SharedBuffer]) -> bytes:
     """On rows that the analyst made up, so all of it may be told."""
     trial, (code,) = codec.decode(message, Trial, "the trial"), buffers
+    kept_columns.keep([])
     program, outcomes = trial.program, list[Outcome]()
     most_fuel = shared.MAX_TRIAL_FUEL // 4
     program = replace(
