@@ -279,12 +279,21 @@ def shares_of_wide_tables():
         yield f"by person: {name}", scanning(bench, bench.admit(plan, COST))
 
 
+def share_of_dead_code():
+    """On few rows, whose price has no slack to hide the loading."""
+    bench = Bench(private_policy(COLUMNS, cap=1, max_rows=100), tables={"t": table_of(1, 100)})
+    text = f"const repeat {'sort:1 ' * 30_000} end const f.const:1 sum"
+    own = Input(table="t", arrays=("day",), most_rows=1)
+    question = bench.admit(plan_of(text, inputs=(own,), lists=(Scratch(False, 4),)), COST)
+    return "a loop of 30,000 steps that never turns", scanning(bench, question)
+
+
 def main():
     shares = {
         f"{name}, up to {most_rows} rows each": share
         for most_rows in (1, 3, ROWS // 8)
         for name, share in shares_of_the_deadline(most_rows)
-    } | dict([*row_numbers(), *shares_in_pairs(), *shares_of_wide_tables()])
+    } | dict([*row_numbers(), *shares_in_pairs(), *shares_of_wide_tables(), share_of_dead_code()])
     print(f"This machine stretches deadlines by {deadline.slowness(os.cpu_count()):.2f}.")
     print(f"Of {len(shares)} hostile plans and tables, those that use most of their fixed time:")
     for name in sorted(shares, key=shares.get, reverse=True)[: int(os.environ.get("SHOWN", 8))]:
