@@ -288,12 +288,38 @@ def share_of_dead_code():
     return "a loop of 30,000 steps that never turns", scanning(bench, question)
 
 
+def shares_of_unoptimised_code():
+    """Thousands of loops outgrow the caches, and one loop slows the bounding of many measures."""
+    rows = 4000
+    bench = Bench(private_policy(COLUMNS, cap=1, max_rows=rows), tables={"t": table_of(rows, rows)})
+    for count in (500, 1000, 2000, 4000, 10_900):
+        plan = plan_of(f"rows repeat {'const repeat end ' * count} end", ["day"])
+        own = Input(
+            table="t", arrays=("day",), most_rows=rows, fuel_per_row=steps.loop_fuel(plan)[1]
+        )
+        question = bench.admit(msgspec.structs.replace(plan, inputs=(own,)), COST)
+        yield f"{count:,} loops without turns", scanning(bench, question)
+    bench = Bench(private_policy(COLUMNS, cap=1, max_rows=ROWS), tables={"t": table_of(1)})
+    for each, (count, width) in product(("row", "person"), ((64, 1), (8, 8), (1, 64))):
+        measures = [measure(1, width, bins=1)] * count
+        plan = plan_of("const repeat end", ["day"], each=each, measures=measures)
+        yield f"by {each}: {count} idle measures", scanning(bench, bench.admit(plan, COST))
+
+
 def main():
     shares = {
         f"{name}, up to {most_rows} rows each": share
         for most_rows in (1, 3, ROWS // 8)
         for name, share in shares_of_the_deadline(most_rows)
-    } | dict([*row_numbers(), *shares_in_pairs(), *shares_of_wide_tables(), share_of_dead_code()])
+    } | dict(
+        [
+            *row_numbers(),
+            *shares_in_pairs(),
+            *shares_of_wide_tables(),
+            share_of_dead_code(),
+            *shares_of_unoptimised_code(),
+        ]
+    )
     print(f"This machine stretches deadlines by {deadline.slowness(os.cpu_count()):.2f}.")
     print(f"Of {len(shares)} hostile plans and tables, those that use most of their fixed time:")
     for name in sorted(shares, key=shares.get, reverse=True)[: int(os.environ.get("SHOWN", 8))]:

@@ -12,6 +12,7 @@ import struct
 
 from liop_enclave.tools.private.kernel import cell_count
 from liop_protocol.stored.plan import PERSON_UNITS, Measure, Plan
+from liop_protocol.stored.steps import may_be_optimised
 
 _ROUNDER = 3 * 2**51  # added to a whole number, it leaves that number in a float's low bits
 _ROUNDER_BITS = 0x4338_0000_0000_0000
@@ -57,7 +58,8 @@ class Bounding:
         return [f"$value{number}_{place}" for place in range(self._plan.measures[number].width)]
 
     def _fuel(self, measure: Measure) -> int:
-        return 20 + 12 * measure.width if self._plan.each == "row" else 200
+        by_row = (20 + 12 * measure.width) * (1 if may_be_optimised(self._plan) else 5)
+        return by_row if self._plan.each == "row" else 200
 
     def prepare(self) -> str:
         """The spare row is always marked, so it is never listed."""

@@ -132,12 +132,14 @@ class Engine:
             prepared = programs.prepared(self, workers) if programs else contextlib.nullcontext()
             async with prepared as extend, deadline.held_for(seconds(len(workers))):
                 own = await extend(slowness, timeout) if extend else self
-                cuts = slices.cut(kernel, own.arranged, own.sizes, len(workers))
+                cut = functools.partial(slices.cut, kernel, own.arranged, own.sizes, len(workers))
+                busy = deadline.cutting_seconds(kernel, len(workers)) * slowness
+                cuts = await deadline.busy_for(busy, cut) if busy else cut()
                 busy = deadline.scan_seconds(kernel, own.sizes, len(workers)) * slowness
                 buffers = own._buffers(kernel)
                 parts = await all_of(
-                    worker.call(RUN_KERNEL, _scan(question, cut, busy), buffers, timeout=timeout)
-                    for worker, cut in zip(workers, cuts, strict=True)
+                    worker.call(RUN_KERNEL, _scan(question, one, busy), buffers, timeout=timeout)
+                    for worker, one in zip(workers, cuts, strict=True)
                 )
                 busy = deadline.release_seconds(kernel, len(parts), is_noised) * slowness
                 return await deadline.busy_for(busy, lambda: finish(parts))

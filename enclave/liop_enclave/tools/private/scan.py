@@ -1,6 +1,7 @@
 """What a worker does for a private tool: compile a kernel, and run it over a slice."""
 
 import contextlib
+import math
 import time
 from collections.abc import Iterator, Sequence
 
@@ -21,6 +22,8 @@ from liop_protocol.stored.steps import may_be_optimised
 
 # For each byte of a kernel's own memory and code, and for each further memory.
 _BYTE_FUEL, _MEMORY_FUEL = 30, 1_500_000
+# Longer code misses the caches of instructions and branches, which slows every step.
+_NEAR_CODE_BYTES, _MOST_SLOWING = 2**17, 4
 # Workers that are called together often start on one core. Waking again, each finds an idle one.
 _SETTLING_SECONDS = 0.0002
 
@@ -40,14 +43,15 @@ def compile_kernel(message: bytes, _: list[SharedBuffer]) -> bytes:
     native = bytes(code.serialize())
     # Loading takes time for every byte of code, even of a loop that never turns.
     loading = _BYTE_FUEL * (loop.end + len(native)) + _MEMORY_FUEL * loop.memories
+    slowing = min(max(1, len(native) / _NEAR_CODE_BYTES), _MOST_SLOWING)
     compiled = Compiled(
         code=native,
         constants=loop.program.constants,
         totals_bytes=loop.bounding.totals_bytes,
         is_paired=isinstance(loop, PairLoop),
         fuel_per_slice=loop.fuel_per_slice + loading,
-        fuel_per_person=loop.fuel_per_person,
-        fuel_per_row=loop.fuel_per_row,
+        fuel_per_person=math.ceil(loop.fuel_per_person * slowing),
+        fuel_per_row=[math.ceil(fuel * slowing) for fuel in loop.fuel_per_row],
     )
     return codec.encode((compiled, ""))
 
