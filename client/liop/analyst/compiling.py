@@ -9,6 +9,7 @@ from liop.sql import CompiledQuery, compile_query, from_module
 from liop.sql.answer.relations import PublicTables
 from liop.sql.compiler import public_columns
 from liop.sql.parse.parameters import from_account
+from liop.sql.person import shortcuts
 from liop_protocol.errors import InputError
 from liop_protocol.logic import WASM_MAGIC
 from liop_protocol.privacy_cost import Cost
@@ -42,6 +43,16 @@ def needed_public_columns(
         return {}
     sql, parameters = from_account(as_sql(logic), parameters)
     return public_columns(sql, with_programs(dataset, programs), parameters)
+
+
+def compiled_as(plan: bytes, logic: bytes, dataset: Dataset, **options: Any) -> CompiledQuery:
+    """The form of the logic that is `plan`, or if there is none, its usual form."""
+    usual = compile_logic(logic, dataset, {}, **options)
+    if usual.logic == plan:
+        return usual
+    with shortcuts.taken(wanted=False):
+        plain = compile_logic(logic, dataset, {}, **options)
+    return plain if plain.logic == plan else usual
 
 
 def compile_logic(

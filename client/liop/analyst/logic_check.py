@@ -60,7 +60,7 @@ def check_logic(
             raise VerificationError("no program made a table for this receipt's tool")
         require_same(program=(claims.image_id, parse_logic(logic).image_id))
         return LogicCheck.RAN
-    from liop.analyst.compiling import as_sql, compile_logic, needed_public_columns
+    from liop.analyst.compiling import as_sql, compiled_as, needed_public_columns
 
     carried = codec.decode(plan, _Carried, "the plan")
     programs = decode_programs(carried.programs)
@@ -80,8 +80,8 @@ def check_logic(
     if carried.version == PLAN_VERSION and not needed_public_columns(
         logic, manifest.dataset, (), programs
     ):
-        query = compile_logic(
-            logic, manifest.dataset, {}, for_watchdog=claims.event is not None, programs=programs
+        query = compiled_as(
+            plan, logic, manifest.dataset, for_watchdog=claims.event is not None, programs=programs
         )
         require_same(program=(plan, query.logic))
         return LogicCheck.RAN

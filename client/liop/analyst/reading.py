@@ -39,7 +39,7 @@ def check_reading(
     carried: str, logic: bytes | None, plan: bytes, output: str, manifest: Manifest, claims: Claims
 ) -> tuple[ReadingCheck, Reading | None]:
     """Returns the reading as it was worked out again, never the one that the file carried."""
-    from liop.analyst.compiling import compile_logic, needed_public_columns
+    from liop.analyst.compiling import compiled_as, needed_public_columns
 
     if logic is None:
         return ReadingCheck.NO_SQL, None
@@ -48,7 +48,7 @@ def check_reading(
         if needed_public_columns(logic, manifest.dataset, programs=programs):
             return ReadingCheck.PUBLIC_TABLES, None
         queries = (
-            compile_logic(logic, manifest.dataset, {}, programs=programs, as_vector=as_vector)
+            compiled_as(plan, logic, manifest.dataset, programs=programs, as_vector=as_vector)
             for as_vector in (False, True)
         )
         query = next((one for one in queries if one.logic == plan), None)

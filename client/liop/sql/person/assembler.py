@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
+from liop.sql.person import shortcuts
 from liop.sql.person.circuit import Gate, InputArray, Lookup, State, float_bits
 from liop.sql.person.code import Code, Statement, flattened
 from liop.sql.person.sizes import SHARING, USUAL_SHARING, Caps, SizeFormula
@@ -28,7 +29,8 @@ def assemble(code: Code, dataset: Dataset, lead: str | None, measures: Sequence[
     """With a `lead`, people who have no row in that table are passed over."""
     statements = _without_dead_code(code.statements)
     fuel, plan = _assembled(statements, code, dataset, lead, measures)
-    if len(plan.steps) < _FEW_STEPS and (subtotalled := with_subtotals(statements)):
+    is_worth_it = len(plan.steps) < _FEW_STEPS and shortcuts.are_taken()
+    if is_worth_it and (subtotalled := with_subtotals(statements)):
         less, other = _assembled(subtotalled, code, dataset, lead, measures)
         return other if less < fuel else plan
     return plan

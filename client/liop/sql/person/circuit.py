@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 
 from msgspec import Struct
 
+from liop.sql.person import shortcuts
 from liop.sql.refusal import spend
 
 Operand: TypeAlias = "Gate | int | float"
@@ -198,7 +199,8 @@ def select(condition: Gate, chosen: Operand, otherwise: Operand) -> Gate:
         return chosen if chosen is otherwise or condition.detail else otherwise
     if (chosen, otherwise) == (ONE, ZERO):
         return condition
-    if condition.op == "ne":  # vectors test for equality in one instruction, and for this in three
+    # Vectors test for equality in one instruction, and for this in three.
+    if condition.op == "ne" and shortcuts.are_taken():
         return select(negate(condition), otherwise, chosen)
     op = "f.select" if chosen.is_float else "select"
     return gate(op, chosen, otherwise, condition, is_float=chosen.is_float)

@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from liop.sql.answer.sample import Floats
+from liop.sql.person import shortcuts
 from liop.sql.person.circuit import (
     Gate,
     as_float,
@@ -66,7 +67,7 @@ def edges_up_to(value: Gate, edges: Floats) -> Gate:
     are closest name a cell, and cells are made so small that none holds two edges.
     """
     gaps = np.diff(edges)
-    for kept_bits in _KEPT_BITS if len(edges) > _FEW_EDGES else ():
+    for kept_bits in _KEPT_BITS if len(edges) > _FEW_EDGES and shortcuts.are_taken() else ():
         centre, knee = float(edges[gaps.argmin()]), float(gaps.min()) * 2 ** (kept_bits - 2)
         shift = 52 - kept_bits
         first = float_bits(knee) >> shift

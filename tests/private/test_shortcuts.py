@@ -1,0 +1,27 @@
+"""A receipt's plan is compiled again, so the plans that were released must stay within reach."""
+
+import hashlib
+
+import pytest
+
+from liop.analyst.compiling import compile_logic, compiled_as
+from liop.sql.person import shortcuts
+from liop_protocol.unmeasured.trusted.policy_text import parse_policy
+from tests.support.shared import case_file
+
+RELEASED = {
+    "02_table1": "3b992f0ddeae3b6df225e6acd2c2aa5f41de11f41d1201b4475606b0e06048a7",
+    "20_cost_p90": "8f393ee4136456df8f50de051208dfd9ef353b240741b9e412144c97c58febda",
+    "23_join": "f775e06fb634de318129b05cda79298817eb50f698cc987bf8830296c1e385e9",
+}
+
+
+@pytest.mark.parametrize("question", RELEASED)
+def test_a_plan_without_shortcuts_is_the_released_one_and_is_recognised(question):
+    dataset = parse_policy(case_file("study/exact.toml").read_text()).dataset
+    sql = case_file(f"study/questions/{question}.sql").read_bytes()
+    with shortcuts.taken(wanted=False):
+        plain = compile_logic(sql, dataset, {}).logic
+    assert hashlib.sha256(plain).hexdigest() == RELEASED[question]
+    assert compile_logic(sql, dataset, {}).logic != plain
+    assert compiled_as(plain, sql, dataset).logic == plain
