@@ -299,6 +299,13 @@ def shares_of_unoptimised_code():
         )
         question = bench.admit(msgspec.structs.replace(plan, inputs=(own,)), COST)
         yield f"{count:,} loops without turns", scanning(bench, question)
+    floats = " ".join(f"f.const:{n + 3} f.set:{n}" for n in range(16))
+    summed = f"const f.const:0 {' '.join(f'f.get:{n} f.add' for n in range(16))} sum"
+    for name, body in (("float constants", floats), ("an empty loop", "")):
+        plan = plan_of(f"rows const:5000 mul repeat {body} end {summed}", ["day"])
+        fuel = 5000 * steps.loop_fuel(plan)[1]
+        own = Input(table="t", arrays=("day",), most_rows=rows, fuel_per_row=fuel)
+        yield name, scanning(bench, bench.admit(msgspec.structs.replace(plan, inputs=(own,)), COST))
     bench = Bench(private_policy(COLUMNS, cap=1, max_rows=ROWS), tables={"t": table_of(1)})
     for each, (count, width) in product(("row", "person"), ((64, 1), (8, 8), (1, 64))):
         measures = [measure(1, width, bins=1)] * count

@@ -40,6 +40,7 @@ _FUEL = {
 }
 _FAR_FUEL = 1200  # for a read that misses every cache
 _TRUE_DIVISION_FUEL = 350  # an optimiser multiplies instead
+_FLOAT_CONSTANT_FUEL, _LEAST_TURN_FUEL = 6, 14  # without one, too
 _TAMING_FUEL, _MARKED_FUEL, _LENGTH_FUEL = 28, 45, 45
 _NEAR_INDEXES = 8
 _STREAMS = 16  # the processor reads ahead in so many arrays at once
@@ -54,12 +55,12 @@ def may_be_optimised(plan: Plan) -> bool:
     return not any(name in ("repeat", "sort") for name, _ in plan.steps)
 
 
-def loop_fuel(plan: Plan) -> list[int]:
+def loop_fuel(plan: Plan, float_constant: int = 1) -> list[int]:
     """For one run of the steps outside loops, then for one turn of each loop, in their order."""
     costs, moves, open_loops, is_near = [0], [0], [0], False
     variables = len(plan.lists) + len({n for name, n in plan.steps if name in _VARIABLE_STEPS})
     move = 1 if variables <= 16 else 3 if variables <= 64 else 10  # few fit in registers
-    prices = _FUEL | dict.fromkeys(_VARIABLE_STEPS, move)
+    prices = _FUEL | dict.fromkeys(_VARIABLE_STEPS, move) | {"f.const": float_constant}
     prices |= dict.fromkeys(() if may_be_optimised(plan) else DIVISIONS, _TRUE_DIVISION_FUEL)
     jump, columns = jump_fuel(_list_bytes(plan)), sum(len(one.arrays) for one in plan.inputs)
     float_constants = {n for n, one in enumerate(plan.constants, columns) if one.code == "d"}
@@ -101,6 +102,17 @@ def loop_fuel(plan: Plan) -> list[int]:
     if len(costs) == 1 and plan.each == "row" and not plan.lists:
         costs[0] = round(costs[0] * min(1, max(1 / _MOST_OVERLAP, costs[0] / _OVERLAPPED_FUEL)))
     return costs
+
+
+def time_for_fuel(plan: Plan) -> float:
+    """How much longer than usual a unit of this plan's fuel may take, at least 1.
+
+    Plans hold their fuel, so what a step uses is part of their format, and this makes up the rest.
+    """
+    if may_be_optimised(plan):
+        return 1
+    pairs = zip(loop_fuel(plan), loop_fuel(plan, _FLOAT_CONSTANT_FUEL), strict=True)
+    return max(max(needed, _LEAST_TURN_FUEL) / max(used, 1) for used, needed in pairs)
 
 
 def sort_fuel(plan: Plan) -> int:
