@@ -27,7 +27,7 @@ def decode_saved(saved: bytes | str) -> bytes:
         # No document's base64 looks like hex: it starts with "h" or "0o".
         if digits := re.fullmatch(rb"(?:0[xX])?([0-9a-fA-F]+)", text):
             return bytes.fromhex(digits[1].decode())
-        unpadded = text.rstrip(b"=")
+        unpadded = text.rstrip(b"=") or text  # padding alone is no base64
         padded = unpadded + b"=" * (-len(unpadded) % 4)
         return base64.b64decode(padded, altchars=b"-_", validate=True)
     except ValueError:

@@ -142,6 +142,9 @@ def test_a_damaged_root_that_the_policy_pins(mask):
 
 
 @given(st.binary() | st.text() | st.binary().map(b"\x84".__add__) | spliced(GOOD.hex().encode()))
+@example("=")
+@example("====")
+@example("0x")
 def test_arbitrary_saved_input(saved):
     with suppress(AttestationError):
         assert isinstance(decode_saved(saved), bytes)

@@ -14,7 +14,7 @@ export function decodeSaved(content: Uint8Array | string): Bytes {
   const saved = typeof content === "string" ? utf8(content) : new Uint8Array(content);
   if (RAW_STARTS.includes(saved[0] ?? 0)) return withoutLineEnd(saved);
   const text = new TextDecoder().decode(saved).replace(/[\t-\r ]/g, "");
-  const digits = text.replace(/^0x/i, "");
+  const digits = text.replace(/^0x(?=.)/i, "");
   if (/^[0-9a-f]*$/i.test(digits)) {
     if (digits.length % 2) fail("format", "the hex is cut short, so it is not a whole document");
     return fromHex(digits);
