@@ -133,7 +133,7 @@ class LedgerMemory:
         for path in self._writable():
             self._update(path, name, change)
         # A node has loaded it, and so has charged the drafts that a private tool's bundle carries.
-        if not published and any(tool.mode == "private" for tool in manifest.tools.values()):
+        if not published and manifest.has_mode("private"):
             self.forget_drafts(manifest.dataset, through=manifest.dataset_version)
 
     def sealed_drafts(self, dataset: Dataset) -> list[Draft]:

@@ -49,6 +49,9 @@ class Manifest(Record, frozen=True, kw_only=True, dict=True):
     def dataset_id(self) -> bytes:
         return dataset_id(self.owner_key, self.dataset.name)
 
+    def has_mode(self, mode: str) -> bool:
+        return any(tool.mode == mode for tool in self.tools.values())
+
 
 class SignedManifest(Record, frozen=True, dict=True):
     body: Annotated[bytes, Meta(max_length=limits.MAX_MANIFEST_BYTES)]

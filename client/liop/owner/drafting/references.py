@@ -167,6 +167,8 @@ def is_one_persons(place: ColumnPlace, person: int) -> bool:
 
 def is_one_persons_but_for_one(place: ColumnPlace, person: int) -> bool:
     """Whether it would be, without the person who shares most of its values with others."""
+    if place.is_unique:
+        return True
     cells = place.table.cells
     _, values, pairs = cells.pairs(person, place.column)
     (shared,) = cells.database.row(

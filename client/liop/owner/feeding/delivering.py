@@ -66,7 +66,7 @@ class Courier:
 
     @property
     def is_private(self) -> bool:
-        return any(tool.mode == "private" for tool in self.sender.chain.manifest.tools.values())
+        return self.sender.chain.manifest.has_mode("private")
 
     def warm_up(self) -> None:
         """Loads what reading needs, or the first delivery that has rows would be late."""

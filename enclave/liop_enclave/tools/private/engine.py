@@ -74,15 +74,18 @@ async def admit(plan: Plan, cost: Cost, dataset: Dataset, pool: Pool) -> Questio
 
 def source_of(plan: Plan, cost: Cost, dataset: Dataset) -> Source:
     """Raises FormatError if the plan names an array that it may not read."""
-    codes = []
-    for one in plan.inputs:
-        if one.table not in dataset.private_tables:
-            raise FormatError(f"there is no private table {one.table[:64]!a}")
-        readable = readable_arrays(dataset.tables[one.table])
-        if unknown := set(one.arrays) - readable.keys():
-            raise FormatError(f"a plan cannot read {min(unknown)[:128]!a} of {one.table}")
-        codes.append([readable[name] for name in one.arrays])
+    codes = [element_types(dataset, one.table, one.arrays, "a plan") for one in plan.inputs]
     return Source(plan, codes, euclidean=cost.delta is not None)
+
+
+def element_types(dataset: Dataset, table: str, arrays: Sequence[str], reader: str) -> list[str]:
+    """The one check of what an analyst's logic may read. Raises FormatError."""
+    if table not in dataset.private_tables:
+        raise FormatError(f"there is no private table {table[:64]!a}")
+    readable = readable_arrays(dataset.tables[table])
+    if unknown := set(arrays) - readable.keys():
+        raise FormatError(f"{reader} cannot read {min(unknown)[:128]!a} of {table}")
+    return [readable[name] for name in arrays]
 
 
 class Answers(Protocol):

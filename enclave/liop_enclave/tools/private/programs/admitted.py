@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from liop_enclave.data.buffers import SharedBuffer
 from liop_enclave.tools.private import deadline
 from liop_enclave.tools.private.arrangement import Arrangement
-from liop_enclave.tools.private.engine import Engine, all_of
+from liop_enclave.tools.private.engine import Engine, all_of, element_types
 from liop_enclave.tools.private.kernel import Kernel
 from liop_enclave.tools.private.programs import running
 from liop_enclave.tools.private.programs.forcing import Forcing
@@ -299,12 +299,5 @@ async def admit_program(program: Program, dataset: Dataset, pool: Pool) -> Admit
 def _element_types(program: Program, dataset: Dataset) -> list[str]:
     if sum(map(len, program.reads.values())) > limits.MAX_COLUMNS:
         raise FormatError(f"a program reads at most {limits.MAX_COLUMNS} arrays")
-    found = []
-    for table, arrays in program.reads.items():
-        if table not in dataset.private_tables:
-            raise FormatError(f"there is no private table {table[:64]!a}")
-        readable = readable_arrays(dataset.tables[table])
-        if unknown := set(arrays) - readable.keys():
-            raise FormatError(f"a program cannot read {min(unknown)[:128]!a} of {table}")
-        found.append("".join(readable[name] for name in arrays))
-    return found
+    reads = program.reads.items()
+    return ["".join(element_types(dataset, table, arrays, "a program")) for table, arrays in reads]
