@@ -17,7 +17,15 @@ from liop_protocol.privacy_cost import Cost
 from liop_protocol.stored import steps
 from liop_protocol.stored.plan import Constants, Input, Scratch
 from liop_protocol.stored.table import Table
-from tests.support.private import Bench, in_pairs, measure, one_by_one, plan_of, private_policy
+from tests.support.private import (
+    Bench,
+    in_pairs,
+    measure,
+    one_by_one,
+    over_own_rows,
+    plan_of,
+    private_policy,
+)
 
 ROWS = int(sys.argv[1]) if sys.argv[1:] else 2**19
 COST = Cost(1.0, 1e-7)
@@ -259,6 +267,32 @@ def shares_in_pairs():
             yield f"in pairs: {name}", scanning(bench, question)
 
 
+def shares_when_merged():
+    """Those plans as loops over a person's rows, and in the shortest blocks."""
+    for most_rows in (1, 3, ROWS // 8):
+        policy = private_policy(COLUMNS, cap=1, max_rows=ROWS)
+        bench = Bench(policy, tables={"t": table_of(most_rows)})
+        plans = (*paired_memory(), *merged_indexes(), *shapes("const"))
+        for name, text, options in (*plans, *(paired_arithmetic() if most_rows == 1 else ())):
+            if "read by a test" in name:
+                continue  # it reads other rows than its own
+            by_row = plan_of(text, used(text), each="row", **options)
+            for limit in {most_rows, ROWS} if "equal" in name or name == "count" else {ROWS}:
+                question = bench.admit(over_own_rows(by_row, limit), COST)
+                if question.kernel.compiled.is_paired:
+                    own = f"merged: {name}, up to {most_rows} rows each, of {limit}"
+                    yield own, scanning(bench, question)
+
+
+def merged_indexes():
+    """Measures that share no index, and so no cell; and one index for many of them."""
+    for rows, count, is_shared in product((1, 2, 256), (2, 8, 16), (False, True)):
+        index = f"const at const:{rows - 1} and"
+        adds = (f"{'get' if is_shared else index} const at:1 sum:{n}" for n in range(count))
+        name = f"{count} of {rows} with {'one index' if is_shared else 'an index each'}"
+        yield name, f"{index} set {' '.join(adds)}", {"measures": [measure(rows, bins=100)] * count}
+
+
 def shares_of_wide_tables():
     """Many columns at once, of the widest type and of the narrowest, in each kind of loop."""
     counts = 1, 3, 4, 6, 8, 16, 24, limits.MAX_PLAN_COLUMNS
@@ -273,10 +307,9 @@ def shares_of_wide_tables():
         with in_pairs():
             yield f"in pairs: {name}", scanning(bench, bench.admit(plan, COST))
         yield f"by row: {name}", scanning(bench, one_by_one(bench, plan, COST))
-        plan = plan_of(f"rows repeat {text.format(row='counter')} end", names)
-        own = Input(table="t", arrays=(*names,), most_rows=1, fuel_per_row=steps.loop_fuel(plan)[1])
-        plan = msgspec.structs.replace(plan, inputs=(own,))
-        yield f"by person: {name}", scanning(bench, bench.admit(plan, COST))
+        yield f"by person: {name}", scanning(bench, one_by_one(bench, over_own_rows(plan, 1), COST))
+        with in_pairs():
+            yield f"merged: {name}", scanning(bench, bench.admit(over_own_rows(plan), COST))
 
 
 def share_of_dead_code():
@@ -322,6 +355,7 @@ def main():
         [
             *row_numbers(),
             *shares_in_pairs(),
+            *shares_when_merged(),
             *shares_of_wide_tables(),
             share_of_dead_code(),
             *shares_of_unoptimised_code(),

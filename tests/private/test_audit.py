@@ -19,10 +19,18 @@ import numpy as np
 import pytest
 
 from liop_enclave.tools.private import bounding, noise, pair_loop, person_loop, release, scan
+from liop_enclave.tools.private.person_cells import PersonCells
 from liop_protocol.errors import InputError, RefusedError
 from liop_protocol.privacy_cost import Cost
 from liop_protocol.stored.plan import Scratch
-from tests.support.private import Bench, measure, plan_of, private_policy, without_noise
+from tests.support.private import (
+    Bench,
+    measure,
+    over_own_rows,
+    plan_of,
+    private_policy,
+    without_noise,
+)
 from tests.support.shared import case_file
 
 PURE, GAUSSIAN = Cost(1.0), Cost(5.0, 1e-7)
@@ -193,9 +201,9 @@ def test_the_audit_catches_a_person_who_is_not_scaled_down(benches, monkeypatch)
 def test_the_audit_catches_rows_that_count_as_people(benches, monkeypatch, is_paired):
     monkeypatch.setattr(scan, "can_be_paired", lambda _: is_paired)
     assert benches[0].admit(COUNTED_ROWS).kernel.compiled.is_paired == is_paired
-    real = bounding.Bounding._choose_bin
+    real = bounding.Bounding.choose_bin
     unhalved = lambda *given: real(*given).replace("(local.get $halvings)", "(i64.const 0)")  # noqa: E731
-    monkeypatch.setattr(bounding.Bounding, "_choose_bin", unhalved)
+    monkeypatch.setattr(bounding.Bounding, "choose_bin", unhalved)
     assert share_of_cost(benches, COUNTED_ROWS) > 1
 
 
@@ -204,6 +212,16 @@ def test_the_audit_catches_a_row_that_is_given_the_weight_of_another(benches, mo
     mixed = lambda self, lane: real(self, lane).replace(f"offset={lane} ", "offset=8 ")  # noqa: E731
     monkeypatch.setattr(pair_loop.PairLoop, "_add_row", mixed)
     assert share_of_cost(benches, COUNTED_ROWS) > 1
+
+
+def test_the_audit_catches_merged_rows_that_each_open_a_person(benches, monkeypatch):
+    attack = over_own_rows(COUNTED_ROWS)
+    assert benches[0].admit(attack).kernel.compiled.is_paired
+    assert 0.1 < share_of_cost(benches, attack) <= 1
+    real = PersonCells.add_row
+    always = lambda *given: real(*given).replace("(local.get $is_first)", "(local.get $next)")  # noqa: E731
+    monkeypatch.setattr(PersonCells, "add_row", always)
+    assert share_of_cost(benches, attack) > 1
 
 
 @pytest.mark.parametrize("carrier", CARRIED)

@@ -20,7 +20,7 @@ from liop_protocol.privacy_cost import TOTALS_SENSITIVITY, Cost
 from liop_protocol.stored.plan import LIMIT_UNITS, PERSON_UNITS, Input, Scratch, decode_plan
 from liop_protocol.stored.table import Table
 from liop_protocol.unmeasured.trusted.policy_text import parse_policy
-from tests.support.hostile_plans import COSTS, POLICY, bins, hostile_plan, random_rows
+from tests.support.hostile_plans import COSTS, POLICY, bins, hostile_loop, hostile_plan, random_rows
 from tests.support.private import (
     ONE_TOOL,
     Bench,
@@ -36,17 +36,23 @@ def only(rows, wanted):
     return {name: [row for row in own if row["id"] in wanted] for name, own in rows.items()}
 
 
-@pytest.mark.parametrize("is_paired", [False, True], ids=["any", "in pairs"])
+@pytest.mark.parametrize("loop", ["any", "in pairs", "merged"])
 @pytest.mark.parametrize("cost", COSTS, ids=["pure", "zcdp"])
-def test_one_person_moves_each_release_by_at_most_its_sensitivity(cost, is_paired, monkeypatch):
+def test_one_person_moves_each_release_by_at_most_its_sensitivity(cost, loop, monkeypatch):
     rng, reached = random.Random(str(cost)), 0
     for _ in range(6):
         rows, gone = random_rows(rng), rng.choice([0, 3])
         chosen = {None, *range(8)}, {None, *range(8)} - {gone}, {gone}
         everyone, others, alone = (Bench(POLICY, only(rows, wanted)) for wanted in chosen)
         for _ in range(12):
-            with in_pairs() if is_paired else contextlib.nullcontext():
-                question = everyone.admit(hostile_plan(rng, is_straight=is_paired), cost)
+            is_straight = loop == "in pairs"
+            plan = (
+                hostile_loop(rng)
+                if loop == "merged"
+                else hostile_plan(rng, is_straight=is_straight)
+            )
+            with contextlib.nullcontext() if loop == "any" else in_pairs():
+                question = everyone.admit(plan, cost)
             # What a person adds depends on nobody else, and not on where the table is cut.
             apart = np.add(bins(others, question), bins(alone, question)).tolist()
             assert bins(everyone, question, rng.randint(1, 4)) == apart

@@ -1,12 +1,13 @@
 """Makes up plans that no compiler would write, from every step that there is, and their tables."""
 
 import numpy as np
+from msgspec.structs import replace
 
 from liop_protocol.privacy_cost import Cost
 from liop_protocol.stored import steps
 from liop_protocol.stored.plan import Constants, Input, Scratch
 from liop_protocol.unmeasured.trusted.policy_text import parse_policy
-from tests.support.private import ONE_TOOL, measure, plan_of
+from tests.support.private import ONE_TOOL, measure, over_own_rows, plan_of
 
 # Arrays 0 to 5, in the order of the inputs. Then come two constants, and two lists.
 INPUTS = (("t", ("x", "k", "tag")), ("u", ("x", "day", "tag")))
@@ -89,6 +90,17 @@ def hostile_plan(rng, *, is_straight=False):
     lists = () if is_straight else (Scratch(False, 40), Scratch(True, 12))
     options = {"inputs": inputs, "constants": constants, "lists": lists, "fuel": 10**5}
     return plan_of(text, each=each, measures=measures, **options)
+
+
+def hostile_loop(rng):
+    """One loop over a person's rows, whose turns share nothing."""
+    by_row = hostile_plan(rng, is_straight=True)
+    body = [("const", 3), ("set", 0), ("const", 0), ("set", 1), ("f.const", 0), ("f.set", 0)]
+    for name, number in by_row.steps:
+        if name == "at" and number < len(by_row.inputs[0].arrays):
+            body += [("set", 2), ("const", 0)]
+        body.append(("const", 1) if name == "rows" else (name, number))
+    return over_own_rows(replace(by_row, steps=tuple(body)), rng.choice([1, 2, 5, 6, 999]))
 
 
 class _Writer:

@@ -6,6 +6,7 @@ import json
 from unittest import mock
 
 import msgspec
+from msgspec.structs import replace
 
 from liop.connection.public_tables import plain_values
 from liop.owner.tables import read_tables
@@ -15,6 +16,7 @@ from liop.sql.person.circuit import float_bits
 from liop_enclave.data.buffers import SharedBuffer
 from liop_enclave.tools.private import deadline, engine, noise, scan, slices
 from liop_enclave.tools.private.arrangement import arrange
+from liop_enclave.tools.private.merging_loop import MergingLoop, for_one_row
 from liop_enclave.tools.private.pair_loop import PairLoop, can_be_paired
 from liop_enclave.tools.private.person_loop import PersonLoop
 from liop_enclave.tools.private.scan import run_kernel
@@ -22,6 +24,7 @@ from liop_protocol import limits
 from liop_protocol.privacy_cost import Cost
 from liop_protocol.stored import table as layout
 from liop_protocol.stored.plan import PLAN_VERSION, Input, Measure, Plan
+from liop_protocol.stored.steps import loop_fuel
 from liop_protocol.unmeasured.trusted.policy_text import parse_policy
 from liop_protocol.unmeasured.trusted.secret_key import SecretKey
 from tests.support.inline_pool import InlinePool
@@ -56,6 +59,18 @@ def plan_of(text, arrays=(), *, each="person", measures=None, inputs=None, **fie
         measures=tuple(measures or [measure()]),
         **fields,
     )
+
+
+def over_own_rows(by_row, most_rows=999):
+    """A plan by row, whose steps read columns by `const at`, as a loop over each person's rows."""
+    (table,), body = by_row.inputs, list(by_row.steps)
+    for place, (name, number) in enumerate(by_row.steps):
+        if name == "at" and number < len(table.arrays):
+            assert body[place - 1] == ("const", 0)
+            body[place - 1] = ("counter", 0)
+    plan = replace(by_row, each="person", steps=(("rows", 0), ("repeat", 0), *body, ("end", 0)))
+    own = replace(table, most_rows=most_rows, fuel_per_row=loop_fuel(plan)[1])
+    return replace(plan, inputs=(own,))
 
 
 def measure(rows=1, width=1, *, bins=40, usual=0, bins_share=0):
@@ -135,15 +150,17 @@ def in_pairs():
 
     def paired(source):
         general = PersonLoop(source)
+        if source.plan.each != "row":
+            return MergingLoop(for_one_row(source.plan), general.bounding, general.program)
         assert can_be_paired(source.plan)
-        return PairLoop(source, general.bounding, general.program)
+        return PairLoop(source.plan, general.bounding, general.program)
 
     return mock.patch.object(scan, "quickest_loop", paired)
 
 
 def one_by_one(bench, plan, cost=NEGLIGIBLE):
     """Admits a plan to the general loop."""
-    with mock.patch.object(scan, "can_be_paired", return_value=False):
+    with mock.patch.object(scan, "quickest_loop", PersonLoop):
         return bench.admit(plan, cost)
 
 

@@ -97,27 +97,27 @@ class Bounding:
         if self._plan.each == "row":
             values = [f"(local.get {value})" for value in self._values(number)]
             counts = f"(i64.ne {index} (i64.const {measure.rows}))"
-            length = self._measure(values)
+            length = self.measure(values)
             if not (self._euclidean or values[1:]):  # it is squared next, so its sign may stay
                 length = f"(local.set $length {values[0]})"
-            chosen = length + self._choose_bin(number, counts, times)
-            return chosen + self._move(number, values, times)
+            chosen = length + self.choose_bin(number, counts, times)
+            return chosen + self.move(number, values, times)
         cells = self._cells(number)
         values = [f"(f64.load {cell})" for cell in cells]
         mark = f"offset={self._own[number]} (local.get $cell)"
         clear = " ".join(f"(i64.store {cell} (i64.const 0))" for cell in (mark, *cells))
         return f"""(local.set $length (f64.const 0))
-          {self._for_each_marked(number, self._measure(values, "(local.get $length)"))}
-          {self._choose_bin(number, "(i32.const 1)")}
-          {self._for_each_marked(number, self._move(number, values) + clear)}"""
+          {self._for_each_marked(number, self.measure(values, "(local.get $length)"))}
+          {self.choose_bin(number, "(i32.const 1)")}
+          {self._for_each_marked(number, self.move(number, values) + clear)}"""
 
-    def _measure(self, values: list[str], total: str = "") -> str:
+    def measure(self, values: list[str], total: str = "") -> str:
         for value in values:
             term = f"(f64.mul {value} {value})" if self._euclidean else f"(f64.abs {value})"
             total = f"(f64.add {total} {term})" if total else term
         return f"(local.set $length {total})"
 
-    def _choose_bin(self, number: int, counts: str, times: str = "") -> str:
+    def choose_bin(self, number: int, counts: str, times: str = "") -> str:
         """A person whose fuel ran out goes where an infinite length does."""
         length, target = "(local.get $length)", "(local.get $target)"
         square = length if self._euclidean else f"(f64.mul {length} {length})"
@@ -135,7 +135,7 @@ class Bounding:
           (i64.store {target} (i64.add (i64.load {target})
             (select {share} (i64.const 0) (i32.or {failed} {counts}))))"""
 
-    def _move(self, number: int, values: list[str], times: str = "") -> str:
+    def move(self, number: int, values: list[str], times: str = "") -> str:
         """Rounding towards zero can only shorten the vector."""
         row_bytes = 8 * self._plan.measures[number].width
         row = f"(i32.wrap_i64 (i64.mul (local.get $index{number}) (i64.const {row_bytes})))"

@@ -9,7 +9,6 @@ import math
 
 from liop_enclave.tools.private.bounding import Bounding
 from liop_enclave.tools.private.compiled_steps import CompiledSteps
-from liop_enclave.tools.private.kernel import Source
 from liop_enclave.tools.private.paired_steps import Pair, PairedSteps
 from liop_enclave.tools.private.person_loop import crowding_fuel
 from liop_enclave.wasm.instances import PAGE_BYTES
@@ -34,14 +33,41 @@ def can_be_paired(plan: Plan) -> bool:
     return plan.each == "row" and is_straight and len(plan.steps) <= _MOST_STEPS
 
 
-class PairLoop:
-    """Its tallies lie in memory 0, after the constants. Each column is a memory."""
+class PairedLoop:
+    """What the loops that take two rows a turn share. Each column and each index is a memory."""
 
-    def __init__(self, source: Source, bounding: Bounding, program: CompiledSteps) -> None:
-        self._plan, self.bounding, self.program = source.plan, bounding, program
-        self._steps = PairedSteps(source.plan, program)
-        self._names = [*(f"column{n}" for n in range(len(source.codes[0]))), "halvings0"]
+    def __init__(
+        self, by_row: Plan, bounding: Bounding, program: CompiledSteps, *indexes: str
+    ) -> None:
+        self._plan, self.bounding, self.program = by_row, bounding, program
+        self._steps = PairedSteps(by_row, program)
+        self._names = [*(f"column{n}" for n in range(len(by_row.inputs[0].arrays))), *indexes]
         self.memories, self.end = len(self._names), program.end
+        self.fuel_per_slice = self.fuel_per_person = 0
+
+    def _row_fuel(self, adding: int) -> int:
+        work, sums, (widths,) = self._steps.work, self._steps.sums.values(), self.program.widths
+        wait = max((one.ready for taken in sums for one in taken), default=0)
+        beyond = max(0, work - _WORK_IN_REGISTERS) + max(0, wait - _HIDDEN_WAIT)
+        computing = _TURN_FUEL + math.ceil(0.55 * work + 0.4 * beyond)
+        reading = _BYTE_FUEL * (1 + sum(widths))
+        return max(reading, computing + adding) + crowding_fuel(len(widths)) * len(widths) // 2
+
+    def _module(self, variables: dict[str, str], body: str) -> str:
+        variables = variables | self.bounding.variables
+        variables |= dict.fromkeys(("$a", "$fuel", "$halvings"), "i64")
+        variables |= {f"$pair{number}": "v128" for number in range(len(self._steps.definitions))}
+        return f"""(module (memory (export "memory") (import "" "") {self.end // PAGE_BYTES + 1})
+          {" ".join(f'(memory ${name} (import "" "") 0)' for name in self._names)}
+          (func (export "scan") (param $next i32) (param $end i32) (param i32)
+            {" ".join(f"(local {name} {kind})" for name, kind in variables.items())} {body}))"""
+
+
+class PairLoop(PairedLoop):
+    """Its tallies lie in memory 0, after the constants."""
+
+    def __init__(self, plan: Plan, bounding: Bounding, program: CompiledSteps) -> None:
+        super().__init__(plan, bounding, program, "halvings0")
         # For each measure that is tallied: where its tallies are, and each row's flags as bits.
         self._tallies: dict[int, tuple[int, Pair]] = {}
         for number, (_, *values) in self._steps.sums.items():
@@ -51,16 +77,7 @@ class PairLoop:
                 self.end += 4 * _CLASSES * self._kinds(number)
         cells = (self._kinds(n) * (1 + self._plan.measures[n].width) for n in self._tallies)
         self.fuel_per_slice = _KIND_FUEL * _CLASSES * sum(cells)
-        (widths,) = program.widths
-        reading = _BYTE_FUEL * (1 + sum(widths))
-        self.fuel_per_person = max(reading, self._computing_fuel() + self._adding_fuel())
-        self.fuel_per_row = [crowding_fuel(len(widths)) * len(widths) // 2]
-
-    def _computing_fuel(self) -> int:
-        work, sums = self._steps.work, self._steps.sums.values()
-        wait = max((one.ready for taken in sums for one in taken), default=0)
-        beyond = max(0, work - _WORK_IN_REGISTERS) + max(0, wait - _HIDDEN_WAIT)
-        return _TURN_FUEL + math.ceil(0.55 * work + 0.4 * beyond)
+        self.fuel_per_row = [self._row_fuel(self._adding_fuel())]
 
     def _adding_fuel(self) -> int:
         """A person's rows lie together, so the tallies of two classes are in use at a time."""
@@ -77,21 +94,12 @@ class PairLoop:
 
     def source(self) -> str:
         """`scan` takes a range of rows, both of whose ends are even."""
-        definitions = self._steps.definitions
-        variables = self.bounding.variables
-        variables = variables | dict.fromkeys(
-            ("$a", "$fuel", "$halvings", "$kind", "$times"), "i64"
-        )
-        variables |= {f"$pair{number}": "v128" for number in range(len(definitions))}
-        return f"""(module (memory (export "memory") (import "" "") {self.end // PAGE_BYTES + 1})
-          {" ".join(f'(memory ${name} (import "" "") 0)' for name in self._names)}
-          (func (export "scan") (param $next i32) (param $end i32) (param i32)
-            {" ".join(f"(local {name} {kind})" for name, kind in variables.items())}
-            (if (i32.lt_u (local.get $next) (local.get $end)) (then (loop $each
-              {" ".join(definitions)} {self._add_row(0)} {self._add_row(1)}
-              (local.set $next (i32.add (local.get $next) (i32.const 2)))
-              (br_if $each (i32.lt_u (local.get $next) (local.get $end))))))
-            {" ".join(map(self._bound_tallies, self._tallies))}))"""
+        body = f"""(if (i32.lt_u (local.get $next) (local.get $end)) (then (loop $each
+            {" ".join(self._steps.definitions)} {self._add_row(0)} {self._add_row(1)}
+            (local.set $next (i32.add (local.get $next) (i32.const 2)))
+            (br_if $each (i32.lt_u (local.get $next) (local.get $end))))))
+          {" ".join(map(self._bound_tallies, self._tallies))}"""
+        return self._module(dict.fromkeys(("$kind", "$times"), "i64"), body)
 
     def _add_row(self, lane: int) -> str:
         added = [f"(local.set $halvings (i64.load8_u $halvings0 offset={lane} (local.get $next)))"]

@@ -13,12 +13,15 @@ from liop_enclave.tools.private import kept_columns
 from liop_enclave.tools.private.compiled_steps import MISFIT
 from liop_enclave.tools.private.kept_columns import SYSTEM_PAGE_BYTES
 from liop_enclave.tools.private.kernel import Compiled, Scan, Source
+from liop_enclave.tools.private.merging_loop import MergingLoop, for_one_row
 from liop_enclave.tools.private.pair_loop import PairLoop, can_be_paired
 from liop_enclave.tools.private.person_loop import PersonLoop
 from liop_enclave.wasm import instances
 from liop_protocol import codec
 from liop_protocol.errors import FormatError
 from liop_protocol.stored.steps import may_be_optimised, time_for_fuel
+
+Loop = PersonLoop | PairLoop | MergingLoop
 
 # For each byte of a kernel's own memory and code, and for each further memory.
 _BYTE_FUEL, _MEMORY_FUEL = 30, 1_500_000
@@ -35,21 +38,23 @@ def compile_kernel(message: bytes, _: list[SharedBuffer]) -> bytes:
         loop = quickest_loop(source)
     except FormatError as error:
         return codec.encode((None, str(error)))
-    module = bytes(wasmtime.wat2wasm(loop.source()))
+    module, is_paired = bytes(wasmtime.wat2wasm(loop.source())), not isinstance(loop, PersonLoop)
+    # Where rows are paired, the only loops are the enclave's own.
+    engine = instances.engine(optimised=is_paired or may_be_optimised(source.plan))
     try:
-        code = wasmtime.Module(instances.engine(optimised=may_be_optimised(source.plan)), module)
+        code = wasmtime.Module(engine, module)
     except wasmtime.WasmtimeError:
         return codec.encode((None, MISFIT))
     native = bytes(code.serialize())
     # Loading takes time for every byte of code, even of a loop that never turns.
     loading = _BYTE_FUEL * (loop.end + len(native)) + _MEMORY_FUEL * loop.memories
     slowing = min(max(1, len(native) / _NEAR_CODE_BYTES), _MOST_SLOWING)
-    slowing *= time_for_fuel(source.plan)
+    slowing *= 1 if is_paired else time_for_fuel(source.plan)
     compiled = Compiled(
         code=native,
         constants=loop.program.constants,
         totals_bytes=loop.bounding.totals_bytes,
-        is_paired=isinstance(loop, PairLoop),
+        is_paired=is_paired,
         fuel_per_slice=loop.fuel_per_slice + loading,
         fuel_per_person=math.ceil(loop.fuel_per_person * slowing),
         fuel_per_row=[math.ceil(fuel * slowing) for fuel in loop.fuel_per_row],
@@ -57,11 +62,13 @@ def compile_kernel(message: bytes, _: list[SharedBuffer]) -> bytes:
     return codec.encode((compiled, ""))
 
 
-def quickest_loop(source: Source) -> PersonLoop | PairLoop:
+def quickest_loop(source: Source) -> Loop:
     """Raises FormatError if the plan is not one that can run."""
-    loops: list[PersonLoop | PairLoop] = [general := PersonLoop(source)]
+    loops: list[Loop] = [general := PersonLoop(source)]
     if can_be_paired(source.plan):
-        loops.append(PairLoop(source, general.bounding, general.program))
+        loops.append(PairLoop(source.plan, general.bounding, general.program))
+    elif by_row := for_one_row(source.plan):
+        loops.append(MergingLoop(by_row, general.bounding, general.program))
     return min(loops, key=lambda loop: loop.fuel_per_person + sum(loop.fuel_per_row))
 
 
