@@ -109,6 +109,22 @@ def test_no_command_replaces_another_kind_of_file(command, capsys):
     assert snapshot() == before
 
 
+@pytest.mark.parametrize("command", WRITERS, ids=lambda command: command[:4] + command[-10:])
+def test_no_command_replaces_a_null_device(command, capsys):
+    """It reads as an empty file, which may be replaced. This one is the test's own."""
+    try:
+        os.mknod("null", stat.S_IFCHR | 0o666, Path(os.devnull).stat().st_rdev)
+    except PermissionError:
+        pytest.skip("making a device needs root")
+    Path("link").symlink_to("null")
+    before = snapshot()
+    for output in ("null", "link"):
+        assert liop_command(command, output) == 2
+        said = capsys.readouterr().err
+        assert f"{output} {'is not a regular file' if WRITERS[command] else 'exists'}" in said
+    assert snapshot() == before
+
+
 @pytest.mark.parametrize("command", [command for command in WRITERS if WRITERS[command]])
 def test_its_own_kind_and_an_empty_file_pass(command, capsys):
     Path("empty").touch()
