@@ -231,22 +231,29 @@ class Feed:
         return rows
 
     async def _apply(self, rows: Rows, batch: Batch, size: int) -> None:
-        is_full = self._run_bytes + size > limits.CHECKPOINT_RUN_BYTES
-        if is_full or len(self._run) == limits.CHECKPOINT_EVERY_BATCHES:
-            await self._end_run()
-        self._run.append(rows)
-        self._run_bytes += size
+        await self._add_to_run(rows, size)
         self.head = Mark(self.head.number + 1, batch.hash)
         self._hashes += self.head.hash
         # Under a private tool, nobody may see whether a delivery had rows.
         if (delivery := self._deliveries.take(rows)) or (self._pads and not rows.more):
             self.table.deliver(delivery, self.head)
             self.stir()
-        if self._pads:  # with or without rows, each stays in memory until a join at a public time
-            self._unjoined.append((rows, size))
-            if not rows.more and sum(size for _, size in self._unjoined) > _MOST_UNJOINED_BYTES:
-                await self.table.own_version()
-                self._unjoined.clear()
+        if self._pads:
+            await self._hold_until_joined(rows, size)
+
+    async def _hold_until_joined(self, rows: Rows, size: int) -> None:
+        """With or without rows, each batch stays in memory until a join at a public time."""
+        self._unjoined.append((rows, size))
+        if not rows.more and sum(size for _, size in self._unjoined) > _MOST_UNJOINED_BYTES:
+            await self.table.own_version()
+            self._unjoined.clear()
+
+    async def _add_to_run(self, rows: Rows, size: int) -> None:
+        is_full = self._run_bytes + size > limits.CHECKPOINT_RUN_BYTES
+        if is_full or len(self._run) == limits.CHECKPOINT_EVERY_BATCHES:
+            await self._end_run()
+        self._run.append(rows)
+        self._run_bytes += size
 
     async def _end_run(self) -> None:
         from liop_enclave.dataset.checkpoints import FeedCheckpoint, merged, seal_checkpoint

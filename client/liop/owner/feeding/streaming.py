@@ -121,23 +121,33 @@ class Stream:
     def _finish(self) -> Iterator[Delivered]:
         """One more delivery, of all that comes before a wrong row. Then it raises for that one."""
         keys, start = self._courier.served_keys([self._table]), time.monotonic()
-        held, is_private = self._held[:], self._courier.is_private
+        good, fault = self._before_a_fault(self._held[:], keys)
+        if self._courier.is_private:
+            wait = functools.partial(wait_out, start, 2 * self._reading_seconds)
+            yield from self._send(good, wait, keys)
+        elif good:
+            yield from self._send(good, lambda: None, keys)
+        if fault:
+            raise fault
 
-        def fault(steps: Sequence[Step]) -> InputError | None:
+    def _before_a_fault(
+        self, steps: list[Step], keys: SealedArray
+    ) -> tuple[list[Step], InputError | None]:
+        """The first steps that can be read together, and what is wrong with the next."""
+
+        def fault_in(some: Sequence[Step]) -> InputError | None:
             try:
-                self._courier.read(self._merged(steps), keys=keys)
+                self._courier.read(self._merged(some), keys=keys)
             except InputError as error:
                 return error
             return None
 
-        good = len(held)
-        if fault(held):
-            good = bisect.bisect(range(good), False, key=lambda n: bool(fault(held[: n + 1])))
-        wait = functools.partial(wait_out, start, 2 * self._reading_seconds)
-        if good or is_private:
-            yield from self._send(held[:good], wait if is_private else lambda: None, keys)
-        if held[good:] and (error := fault(held[good : good + 1]) or fault(held)):
-            raise error
+        if not (fault := fault_in(steps)):
+            return steps, None
+        ends = range(1, len(steps) + 1)
+        good = bisect.bisect(ends, False, key=lambda end: bool(fault_in(steps[:end])))
+        # Read alone, the step names the byte at which its own lines begin.
+        return steps[:good], fault_in(steps[good : good + 1]) or fault
 
     def _send(
         self, steps: Sequence[Step], wait: Callable[[], None], keys: SealedArray | None = None
