@@ -136,6 +136,37 @@ async def test_owners_logic_takes_inputs_alone(gates):
     assert (await admit("", columns=[])).columns == ("cost",)
 
 
+SEX = {"properties": {"sex": {"enum": ["F"]}}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "named", "unnamed"),
+    [
+        (SEX, {"sex": "F"}, {"sex": "F", "age": 97}),
+        (SEX | {"additionalProperties": True}, {}, {"age": 97}),
+        (SEX | {"$schema": "http://json-schema.org/draft-07/schema#"}, {"sex": "F"}, {"age": 97}),
+        ({"$ref": "#/$defs/a", "$defs": {"a": {"allOf": [SEX]}}}, {"sex": "F"}, {"age": 97}),
+        ({"anyOf": [SEX, {"type": "object"}]}, {"sex": "F"}, {"sex": "M"}),
+        ({"properties": {"by": SEX}}, {"by": {"sex": "F"}}, {"by": {"age": 97}}),
+        ({"properties": {"by": {"items": SEX}}}, {"by": [{"sex": "F"}]}, {"by": [{"age": 97}]}),
+        ({"properties": {"by": {"enum": [{"a": {"b": 1}}]}}}, {"by": {"a": {"b": 1}}}, {"a": 1}),
+    ],
+)
+async def test_a_schema_approves_the_members_that_it_names(gates, schema, named, unnamed):
+    await gates.admit("", json.dumps(named), logic=MEAN, input_schema=schema)
+    attempt = gates.admit("", json.dumps(unnamed), logic=MEAN, input_schema=schema)
+    assert "does not name" in await refusal(attempt, Rule.NOT_APPROVED)
+    await gates.admit(MEAN, json.dumps(unnamed), input_schema=schema)  # with unsafe_any_logic
+
+
+async def test_vetted_logic_gets_one_spelling_of_its_inputs(gates):
+    """A module that looks for digits would read this 65 as 650."""
+    spelled, schema = '{"z":0.5, "min\\u005fage": 650e-1}', {"enum": [{"min_age": 65, "z": 0.5}]}
+    vetted = await gates.admit("", spelled, logic=MEAN, input_schema=schema)
+    assert vetted.inputs == '{"min_age":65,"z":0.5}'
+    assert (await gates.admit(MEAN, spelled)).inputs == spelled
+
+
 async def test_one_callers_inputs_do_not_outlive_its_request(gates):
     first = await gates.admit(MEAN, '{"label": "Boston", "by": "sex"}')
     second = await gates.admit(MEAN)

@@ -7,6 +7,7 @@ from liop_cli.arguments.network import PRESET_HELP
 from liop_cli.arguments.node import add_json_argument
 from liop_cli.commands import Commands
 from liop_cli.commands.images import add_image_arguments, named_images
+from liop_cli.commands.run import parse_inputs
 from liop_cli.printing import print_json, warn
 from liop_protocol import limits
 from liop_protocol.errors import InputError
@@ -31,6 +32,14 @@ def register(commands: Commands) -> None:
 
     approve = commands.add_parser("approve", help="let a tool take only logic that you have read")
     approve.add_argument("logic", metavar="LOGIC", type=Path, help="a .js or .wasm file")
+    approve.add_argument(
+        "--input",
+        metavar="NAME=JSON",
+        action="append",
+        default=[],
+        help="approve it with exactly these inputs (default: with those that the tool's "
+        "input_schema allows, or none)",
+    )
     _add_policy_arguments(approve)
     approve.set_defaults(handler=_approve)
 
@@ -107,7 +116,9 @@ def _approve(arguments: Namespace) -> None:
     from liop.disk.files import read_bytes
 
     logic = read_bytes(arguments.logic, limits.MAX_WASM_BYTES)
-    print(f"approved {liop.approve(arguments.policy, logic, arguments.tool)}; {_NEXT_STEP}")
+    inputs = parse_inputs(arguments.input)
+    image_id = liop.approve(arguments.policy, logic, arguments.tool, inputs=inputs)
+    print(f"approved {image_id}{' with these inputs' * bool(inputs)}; {_NEXT_STEP}")
 
 
 def _profile(arguments: Namespace) -> None:

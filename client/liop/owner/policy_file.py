@@ -1,6 +1,7 @@
 """The policy on disk. Edits keep the owner's comments and layout, and wait for each other."""
 
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from liop.owner.policy_issuers import expand_issuers
 from liop_protocol.errors import FormatError, InputError
 from liop_protocol.logic import parse_logic
 from liop_protocol.stored.policy import Policy
+from liop_protocol.stored.screened_policy import plain_inputs
 from liop_protocol.unmeasured.trusted.policy_text import parse_policy
 
 
@@ -51,13 +53,27 @@ def revoke(
     return changed
 
 
-def approve(policy: PathLike, logic: bytes, tools: Sequence[str] = ()) -> str:
-    """From here on these tools take only approved logic. Returns this logic's image id."""
+def approve(
+    policy: PathLike,
+    logic: bytes,
+    tools: Sequence[str] = (),
+    *,
+    inputs: Mapping[str, Any] | None = None,
+) -> str:
+    """From here on these tools take only approved logic. Returns this logic's image id.
+
+    With `inputs`, it is approved with exactly those. Otherwise it takes what a tool's
+    `input_schema` allows, or none.
+    """
     try:
         image_id = parse_logic(logic).image_id.hex()
     except FormatError as error:
         raise InputError(str(error)) from None
-    _edit(policy, _chosen(policy, tools), "approved_logic", lambda listed: _add(listed, image_id))
+    try:
+        entry = f"{image_id} {plain_inputs(json.dumps(dict(inputs)))}" if inputs else image_id
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"the inputs are not JSON: {error}") from None
+    _edit(policy, _chosen(policy, tools), "approved_logic", lambda listed: _add(listed, entry))
     return image_id
 
 

@@ -122,7 +122,8 @@ def describe_tool(manifest: Manifest, tool: PublicTool) -> str:
             f"Example: {example}",
         ]
     elif tool.logic is not None:
-        lines = [f"Runs the owner's own logic on {dataset}, with your inputs."]
+        inputs = "no" if tool.input_schema is None else "your"
+        lines = [f"Runs the owner's own logic on {dataset}, with {inputs} inputs."]
     else:
         lines = [
             f"Runs your logic on {dataset}, and screens the result.",
@@ -147,7 +148,7 @@ def describe_tool(manifest: Manifest, tool: PublicTool) -> str:
 def _screening(manifest: Manifest, tool: PublicTool) -> list[str]:
     lines = [f"At most {tool.max_values} values and {tool.max_output_bytes} bytes may return."]
     if not tool.unsafe_any_logic:
-        lines.append("Only logic that the owner approved, byte for byte, runs on real rows.")
+        lines.append("Only logic and inputs that the owner approved, exactly, meet real rows.")
     several = len(manifest.tables) > 1
     rows = f'env.tables["{dictionary.example_table(manifest)}"]' if several else "env.records"
     return [*lines, f"Example: return {{ count: {rows}.length }};"]

@@ -20,6 +20,7 @@ ANYONE = "anyone"
 Epsilon = Annotated[float, Meta(ge=limits.MIN_EPSILON, le=limits.MAX_EPSILON)]
 Positive = Annotated[int, Meta(ge=1, le=limits.MAX_EXACT_INTEGER)]
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]
+Approval = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}( \{[ -~]*\})?\Z")]
 
 _AGENT = re.compile(rf"{ANYONE}|{PUBLIC_KEY_TEXT}|oauth:(?P<issuer>{NAME}):[!-~]{{1,255}}")
 
@@ -97,8 +98,8 @@ class PublicTool(Record, frozen=True, kw_only=True):
     small_table_threshold: Count = 50
     noise_epsilon: Epsilon = 1.0
     noise_sensitivity: Annotated[float, Meta(gt=0, le=1e15)] = 1.0
-    # Image ids in hex.
-    approved_logic: tuple[Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")], ...] | None = None
+    # Image ids in hex. A space and the only inputs that the entry approves may follow each.
+    approved_logic: tuple[Approval, ...] | None = None
     # Runs logic that the owner has not read, which can export whole columns.
     unsafe_any_logic: bool = False
     # The owner's own JavaScript. Callers then send inputs alone.

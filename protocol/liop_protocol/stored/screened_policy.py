@@ -1,8 +1,10 @@
-"""The checks of a policy that only its screened tools need."""
+"""What only a policy's screened tools need: their checks, and the spelling of approved inputs."""
 
+import json
 import re
 from pathlib import PurePosixPath
 
+from liop_protocol.limits import MAX_EXACT_INTEGER
 from liop_protocol.stored.policy import ANYONE, Policy, Tool
 
 
@@ -19,6 +21,17 @@ def check_screened_tool(policy: Policy, tool: Tool) -> None:
         raise ValueError("choose one of `logic`, `approved_logic` and `unsafe_any_logic`")
     if tool.ledger_path is not None and not is_ledger_path(tool.ledger_path):
         raise ValueError("`ledger_path` must be a relative path ending in .db, without '..'")
+
+
+def plain_inputs(text: str) -> str:
+    """One spelling for equal JSON, so that its spelling cannot steer logic that reads the text."""
+
+    def number(digits: str) -> float:
+        value = float(digits)
+        return int(value) if value.is_integer() and abs(value) <= MAX_EXACT_INTEGER else value
+
+    inputs = json.loads(text, parse_float=number)
+    return json.dumps(inputs, sort_keys=True, separators=(",", ":"), allow_nan=False)
 
 
 def is_ledger_path(path: str) -> bool:

@@ -57,7 +57,7 @@ class ScreenedMode:
 
         async def run(paid: Paid) -> Output:
             tables = self._mock if query.mock else paid.rows.tables
-            run = dataclasses.replace(_run(clearance, query, tables), folders=folders)
+            run = dataclasses.replace(_run(clearance, tables), folders=folders)
             if query.mock:
                 run = run.trial(self._mock)
             return self._release(clearance, run, (await self._sandbox.run(run)).text)
@@ -76,7 +76,7 @@ class ScreenedMode:
 
         async def wake(paid: Paid, new_rows: Mapping[str, int]) -> list[Output]:
             nonlocal state, is_paid_ahead
-            run = _run(clearance, query, paid.rows.tables)
+            run = _run(clearance, paid.rows.tables)
             is_paid_ahead = True
             if not any(new_rows[name] for name in run.selection):
                 return []
@@ -113,7 +113,7 @@ class ScreenedMode:
             mock=query.mock,
         )
         await self._sandbox.check(
-            clearance.logic, inputs=query.inputs, watchdog=watchdog, files=files
+            clearance.logic, inputs=clearance.inputs, watchdog=watchdog, files=files
         )
         return clearance
 
@@ -146,10 +146,10 @@ class ScreenedMode:
         return Output(screened.output, privacy)
 
 
-def _run(clearance: Clearance, query: Query, tables: Tables) -> Run:
+def _run(clearance: Clearance, tables: Tables) -> Run:
     return Run(
         logic=clearance.logic,
-        inputs=query.inputs,
+        inputs=clearance.inputs,
         tables=tables,
         selection=clearance.selection,
         max_output_bytes=clearance.tool.max_output_bytes,

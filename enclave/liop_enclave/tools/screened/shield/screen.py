@@ -18,6 +18,7 @@ from liop_enclave.workers import Pool
 from liop_protocol.errors import FormatError, RefusedError, Rule
 from liop_protocol.logic import Logic, parse_logic
 from liop_protocol.stored.policy import Policy, Tool
+from liop_protocol.stored.screened_policy import plain_inputs
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Clearance:
 
     tool: Tool
     logic: Logic
+    inputs: str
     selection: Selection
     # The same columns, by the names of their fields.
     columns: tuple[str, ...]
@@ -71,7 +73,10 @@ class Shield:
         mock: bool = False,
     ) -> Clearance:
         """Decide whether the logic may run, and on which columns. No row is involved."""
-        chosen = _choose_logic(tool, logic, mock)
+        input_strings = set(strings_in(parse_inputs(inputs)))
+        inputs = inputs if tool.unsafe_any_logic else plain_inputs(inputs)
+        chosen = _choose_logic(tool, logic)
+        await self._require_approval(tool, chosen, inputs, waived=mock or tool.unsafe_any_logic)
         guardian.check(chosen, watchdog=watchdog, files=files)
         if files:
             if chosen.kind != "wasm":
@@ -84,9 +89,6 @@ class Shield:
             columns = columns or ()
         if columns is not None:
             self._check_declared(columns, chosen)
-        input_strings = set(strings_in(parse_inputs(inputs)))
-        if tool.input_schema is not None:
-            await schemas.check_inputs(tool.input_schema, inputs, self._pool)
         survey = await self._surveyor.survey(chosen)
         if objection := survey.watchdog_objection if watchdog else survey.objection:
             raise RefusedError(Rule.INFORMATION_FLOW, objection)
@@ -105,6 +107,7 @@ class Shield:
         return Clearance(
             tool,
             chosen,
+            inputs,
             selection,
             fields_of(self._dataset, selection),
             Vocabulary(
@@ -136,6 +139,21 @@ class Shield:
             schemas.check_output(tool.output_schema, text)
         return ScreenedOutput(text, noise_parameters(tool) if small else None)
 
+    async def _require_approval(self, tool: Tool, logic: Logic, inputs: str, waived: bool) -> None:
+        """Inputs need it as logic does: two thresholds a year apart can single out a person."""
+        image_id, approved = logic.image_id.hex(), tool.approved_logic or ()
+        if f"{image_id} {inputs}" in approved:
+            return
+        if not (waived or tool.logic is not None or image_id in approved):
+            raise _unapproved(tool, image_id, inputs, "this logic, or not with these inputs")
+        if tool.input_schema is not None:
+            unnamed = await schemas.check_inputs(tool.input_schema, inputs, self._pool)
+            if unnamed and not waived:
+                what = f"the input {unnamed}, which the tool's schema does not name"
+                raise _unapproved(tool, image_id, inputs, what)
+        elif inputs != "{}" and not waived:
+            raise _unapproved(tool, image_id, inputs, "these inputs")
+
     def _check_declared(self, columns: Sequence[str], logic: Logic) -> None:
         for name in columns:
             if name not in self._columns:
@@ -154,7 +172,7 @@ class Shield:
                 )
 
 
-def _choose_logic(tool: Tool, sent: bytes, mock: bool) -> Logic:
+def _choose_logic(tool: Tool, sent: bytes) -> Logic:
     try:
         logic = parse_logic(sent)
     except FormatError as error:
@@ -168,12 +186,22 @@ def _choose_logic(tool: Tool, sent: bytes, mock: bool) -> Logic:
         return own
     if not logic.code:
         raise RefusedError(Rule.BAD_REQUEST, "This tool needs logic: JavaScript or a wasm module.")
-    image_id = logic.image_id.hex()
-    if not (mock or tool.unsafe_any_logic or image_id in (tool.approved_logic or ())):
-        raise RefusedError(
-            Rule.NOT_APPROVED,
-            "This tool runs only logic that its owner approved. Send the owner this exact logic "
-            f"as a file, to read and pass to `liop approve`; its image id is {image_id}. "
-            "Until then you can run it on mock rows, free of charge (--mock, or LiopTrial).",
-        )
     return logic
+
+
+def _unapproved(tool: Tool, image_id: str, inputs: str, what: str) -> RefusedError:
+    if tool.logic is not None:
+        request = "the inputs that you need, to allow in the tool's `input_schema`"
+    elif inputs == "{}":
+        request = "this exact logic as a file, to read and pass to `liop approve`"
+    else:
+        request = (
+            "this exact logic as a file, and your inputs, to read and pass to "
+            "`liop approve FILE --input NAME=JSON` or to allow in the tool's `input_schema`"
+        )
+    return RefusedError(
+        Rule.NOT_APPROVED,
+        f"The owner has not approved {what}. Send the owner {request}. The logic's image id is "
+        f"{image_id}. Until then you can run it on mock rows, free of charge (--mock, or "
+        "LiopTrial).",
+    )
