@@ -414,5 +414,8 @@ def test_a_file_that_lost_its_header_is_not_read_in_another_order(path, follow):
 def test_a_row_is_not_passed_over_as_a_header():
     renaming = SourceOptions(header=True, columns=("a", "b"))
     assert list(piped(io.BytesIO(b"x,y\np,2\n"), renaming)) == [b"x,y\np,2\n"]
-    with pytest.raises(InputError, match="looks like a row"):
-        list(piped(io.BytesIO(b"o,1\np,2\n"), renaming))
+    for header in (b"x,y\n", b",y\n", b"x,2024\n"):
+        assert list(piped(io.BytesIO(header + b"1,2\n"), renaming)) == [header + b"1,2\n"]
+    for rows in (b"o,1\np,2\n", b"o,1\n", b"o,\np,2\n", b"o,yes\np,no\nq,yes\n"):
+        with pytest.raises(InputError, match="looks like a row"):
+            list(piped(io.BytesIO(rows), renaming))

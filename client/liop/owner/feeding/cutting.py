@@ -147,18 +147,11 @@ class Cutter:
 
     def _check_header(self, layout: "Layout") -> None:
         """A writer goes on with no header in a file that was emptied under it."""
-        from liop.owner.reading.layout import header_looks_like_data
-
         self.headings = [name.casefold() for name in layout.headings]
         if layout.header is None and self.earlier_headings not in ([], self.headings):
             raise InputError(
                 f"{self._name} has no header, and the file before it had other columns or another "
                 "order. Name them in their order with --columns and --no-header"
-            )
-        if self._options.columns and header_looks_like_data(layout):
-            raise InputError(
-                f"{self._name}: its first line would be passed over as a header, and looks like a "
-                "row. Give --no-header; if it is a header, add --skip-lines 1"
             )
 
     def _advance(self, size: int) -> bytes:

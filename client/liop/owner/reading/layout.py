@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from liop.owner.reading.options import SourceOptions
@@ -93,6 +93,12 @@ def find_layout(label: str, text: str, options: SourceOptions, wanted: Collectio
     if not has_header:
         return Layout(delimiter, options.columns or _by_position(label, width, wanted), None, rows)
 
+    is_renamed = options.header and options.columns and known < len(keys)
+    if is_renamed and _is_like_a_row(header, sample, options):
+        raise InputError(
+            f"{label}: its first line would be passed over as a header, and looks like a "
+            "row. Give --no-header; if it is a header, add --skip-lines 1"
+        )
     if sample and sample[0].filled == options.units_row:
         sample = sample[1:]
     if not sample:
@@ -113,14 +119,17 @@ def is_data(first: Row, rest: Sequence[Row]) -> bool:
     )
 
 
-def header_looks_like_data(layout: Layout) -> bool:
-    """Whether it has numbers or dates just where the first row has."""
-    if layout.header is None or not _has_number([layout.header]):
-        return False
-    pairs = zip(layout.header.cells, layout.sample[0].cells, strict=False)
-    return all(
-        NUMBER_OR_DATE.fullmatch(above) for above, cell in pairs if NUMBER_OR_DATE.fullmatch(cell)
-    )
+def _is_like_a_row(header: Row, rest: Sequence[Row], options: SourceOptions) -> bool:
+    """Whether it has no word above the next row's numbers and dates, or else is data."""
+    rest = [row for row in rest if row.filled != options.units_row]
+    blanks = {"", *(options.missing or ()), *chain(*(options.missing_by_column or {}).values())}
+    pairs = zip(header.cells, rest[0].cells if rest else (), strict=False)
+    if above := [own for own, cell in pairs if NUMBER_OR_DATE.fullmatch(cell)]:
+        # pandas leaves the name of its index empty.
+        is_an_index = above == header.cells[:1] == [""]
+        if not is_an_index:
+            return all(own in blanks or NUMBER_OR_DATE.fullmatch(own) for own in above)
+    return is_data(header, rest)
 
 
 def _has_number(rows: Sequence[Row]) -> bool:
