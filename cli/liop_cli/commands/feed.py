@@ -36,6 +36,11 @@ def register(commands: Commands) -> None:
     how = feed.add_mutually_exclusive_group().add_argument
     how("--replace", action="store_true", help="put these rows in the place of all others")
     how("--follow", action="store_true", help="keep sending the lines that are added to the file")
+    how(
+        "--unsafe-allow-repeats",
+        action="store_true",
+        help="append the file without looking whether the table has its rows already",
+    )
     where = feed.add_mutually_exclusive_group().add_argument
     for flag, value, text in (("start", True, "feed"), ("end", False, "pass over")):
         where(
@@ -117,7 +122,9 @@ def _deliveries(feed: "liop.Feed", arguments: Namespace) -> Iterable["liop.Deliv
         return feed.pipe(sys.stdin.buffer, table=table)
     data = whole(sys.stdin.buffer) if from_stdin else arguments.data
     named = {feed.table_named(table): data} if table or from_stdin else data
-    return [(feed.replace if arguments.replace else feed.append)(named)]
+    if arguments.replace:
+        return [feed.replace(named)]
+    return [feed.append(named, refuse_repeats=not arguments.unsafe_allow_repeats)]
 
 
 def _report(delivered: "liop.Delivered", *, as_json: bool) -> None:

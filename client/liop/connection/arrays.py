@@ -10,10 +10,13 @@ from liop_protocol.stored.batch import Mark
 
 
 class OneVersion:
-    """All that it reads is of the version that it read first. With `shard`, of that one alone."""
+    """All that it reads is of the version that it read first. With `shard`, of that one alone.
 
-    def __init__(self, shard: int | None = None) -> None:
-        self._shard = shard
+    With `may_grow` it goes on in a later version, whose arrays may be longer.
+    """
+
+    def __init__(self, shard: int | None = None, *, may_grow: bool = False) -> None:
+        self._shard, self._may_grow = shard, may_grow
         self._batch: Mark | None = None
 
     async def read(
@@ -31,7 +34,7 @@ class OneVersion:
         while True:
             request = replace(array, start=len(data), batch=self._batch)
             page, _ = await session.ask(request, ArrayPage)
-            if self._batch not in (None, page.batch):
+            if self._batch not in (None, page.batch) and not self._may_grow:
                 raise UnavailableError(f"the table {table} changed while it was being read")
             self._batch = page.batch
             data += page.data

@@ -85,9 +85,12 @@ class Feed(CopiedApart):
         """Those whose last batch was sent, and got no answer."""
         return self._sender.rows_in_doubt
 
-    def append(self, data: TablesData) -> Delivered:
-        """Takes files, rows, a data frame, or a mapping from tables to those, as `seal` does."""
-        return self._courier.deliver_now(data)
+    def append(self, data: TablesData, *, refuse_repeats: bool = False) -> Delivered:
+        """Takes files, rows, a data frame, or a mapping from tables to those, as `seal` does.
+
+        With `refuse_repeats`, it reads the table back first, and raises if that has these rows.
+        """
+        return self._courier.deliver_now(data, refuses_repeats=refuse_repeats)
 
     def replace(self, data: TablesData) -> Delivered:
         """In each table that `data` has rows for, they take the place of all others."""

@@ -6,8 +6,11 @@ import importlib
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from liop import extras
+from liop.connection import loop
+from liop.connection.retries import patiently
 from liop.connection.sessions import Connection
 from liop.owner.feeding import schedule
 from liop.owner.feeding.batching import Delivery
@@ -55,6 +58,10 @@ class Following:
 _UNFOLLOWED = Following()
 
 
+def _no_check(_: Read) -> None:
+    pass
+
+
 @dataclass(frozen=True)
 class Courier:
     connection: Connection
@@ -76,32 +83,57 @@ class Courier:
         if self.is_private:
             spare_rows()
 
-    def deliver_now(self, data: TablesData, *, replaces: bool = False) -> Delivered:
-        if not self.is_private:
-            return self.deliver([data], replaces=replaces)
-        self.warm_up()
+    def deliver_now(
+        self, data: TablesData, *, replaces: bool = False, refuses_repeats: bool = False
+    ) -> Delivered:
         policy, manifest = self.reading_policy(), self.sender.chain.manifest
         tables = data_by_table(data, {name: stored_options(policy, name) for name in policy.tables})
+        private = manifest.dataset.private_tables
+        compared = [name for name in tables if refuses_repeats and name in private]
+        check = self._repeat_check(policy, compared) if compared else _no_check
+        if not self.is_private:
+            return self.deliver([data], replaces=replaces, check=check)
+        self.warm_up()
         keys = self.served_keys(() if replaces else tables)
-        seconds = sum(
-            schedule.reading_seconds(manifest, name) for name in manifest.dataset.private_tables
-        )
+        seconds = sum(schedule.reading_seconds(manifest, name) for name in private)
+        seconds += sum(schedule.comparing_seconds(manifest, name) for name in compared)
         wait = functools.partial(schedule.wait_out, time.monotonic(), seconds)
-        return self.deliver([data], replaces=replaces, keys=keys, wait=wait)
+        return self.deliver([data], replaces=replaces, keys=keys, check=check, wait=wait)
+
+    def _repeat_check(self, policy: Policy, tables: Iterable[str]) -> Callable[[Read], None]:
+        """Fetches these tables now, whether or not the delivery turns out to have rows for them."""
+        extras.require("owner", "duckdb")
+        from liop.owner.feeding import in_service  # NumPy is slow to import
+
+        served = {}
+        for name in tables:
+            fetch = functools.partial(in_service.fetch, policy=policy, name=name)
+            served[name] = loop.wait(patiently(self.connection, fetch, self.retry_seconds))
+
+        def check(read: Read) -> None:
+            for name in served.keys() & read.tables.keys():
+                in_service.refuse_repeats(read.tables[name], served[name], policy, name)
+
+        return check
 
     def reading_policy(self) -> Policy:
-        chain, policy = self.sender.chain, self.given_policy
-        if chain.notes is None and policy is None and self.options is None:
+        chain = self.sender.chain
+        if chain.notes is None and self.given_policy is None and self.options is None:
             raise InputError(
                 "an earlier release sealed this bundle, and did not record how its rows were "
                 "read and chosen. Give the policy with --policy, or seal again"
             )
-        sources = dict(chain.notes.sources) if chain.notes else {}
-        for name in chain.manifest.tables:
-            own = stored_options(policy, name) if policy else SourceOptions()
-            given = own.to_table() | (self.options.to_table() if self.options else {})
-            sources[name] = with_source(sources.get(name, {}), given)
+        sealed = chain.notes.sources if chain.notes else {}
+        sources = {
+            name: with_source(sealed.get(name, {}), self._given_source(name))
+            for name in chain.manifest.tables
+        }
         return reading_policy(chain.manifest, sources)
+
+    def _given_source(self, table: str) -> dict[str, Any]:
+        """The keys of [source] that go before the sealed ones: the policy's, then the options."""
+        own = stored_options(self.given_policy, table).to_table() if self.given_policy else {}
+        return own | (self.options.to_table() if self.options else {})
 
     def served_keys(self, tables: Iterable[str] = ()) -> SealedArray:
         """The rows in service, as linked rows need them. Those for `tables` are fetched now."""
@@ -149,9 +181,10 @@ class Courier:
         replaces: bool = False,
         place: Following = _UNFOLLOWED,
         keys: SealedArray | None = None,
+        check: Callable[[Read], None] = _no_check,
         wait: Callable[[], None] = lambda: None,
     ) -> Delivered:
-        """`wait` is called once, between reading and sending."""
+        """`check` and then `wait` are called once, between reading and sending."""
         read, read_with, is_first = Read(), None, True
         while True:
             chain, policy = self.sender.chain, self.reading_policy()
@@ -171,6 +204,7 @@ class Courier:
             delivery = Delivery(fresh, policy, replaces=replaces, bookmark=place.bookmark)
             if is_first:
                 is_first = False
+                check(read)
                 wait()
             with contextlib.suppress(NewBundleError):
                 last = (

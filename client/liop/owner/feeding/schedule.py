@@ -12,6 +12,7 @@ _FIRST_SECONDS, _LONGEST_SECONDS, _PAUSES_IN_AGE = 1.0, 30.0, 30
 _NOTICE_SECONDS = 0.2  # a source that is idle lets us look at the clock more often than this
 # About twice what it takes to read a few rows, and to look for them in the table they belong to.
 _READING_SECONDS, _COLUMN_SECONDS, _SEARCHED_ROW_SECONDS = 0.1, 0.01, 1e-7
+_COMPARED_ROW_SECONDS, _COMPARED_CELL_SECONDS = 2e-7, 2e-8
 _PASSED_ROW_SECONDS, _MOST_PASSING_SECONDS = 1e-5, 5.0
 
 
@@ -19,6 +20,12 @@ def reading_seconds(manifest: Manifest, table: str) -> float:
     spec = manifest.tables[table]
     searched = _most_rows(manifest, spec.belongs_to.table) if spec.belongs_to else 0
     return _READING_SECONDS + _COLUMN_SECONDS * len(spec.columns) + _SEARCHED_ROW_SECONDS * searched
+
+
+def comparing_seconds(manifest: Manifest, table: str) -> float:
+    """For looking through all of a table for the rows that are fed."""
+    each = _COMPARED_ROW_SECONDS + _COMPARED_CELL_SECONDS * len(manifest.tables[table].columns)
+    return each * _most_rows(manifest, table)
 
 
 def passing_seconds(manifest: Manifest, table: str) -> float:

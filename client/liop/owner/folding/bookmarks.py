@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from liop.owner.folding.rows import Rows, joined
+from liop.owner.folding.rows import Rows, joined, mixed
 from liop.owner.notes import Followed, Notes, may_be_of
 from liop_protocol import limits
 from liop_protocol.errors import InputError
@@ -21,7 +21,6 @@ from liop_protocol.stored.batch import Bookmark
 from liop_protocol.stored.policy import Policy
 
 _SAMPLE_ROWS = 16
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
@@ -110,8 +109,7 @@ def _marks(
     for field in sorted(spec.columns if fields is None else fields):
         if not layout.has_strings(spec.columns[field]):
             width = layout.arrays(spec)[field]
-            marks = (marks ^ np.frombuffer(table.values[field], f"<u{width}", table.rows)) * _MIXER
-            marks ^= marks >> np.uint64(32)
+            marks = mixed(marks, np.frombuffer(table.values[field], f"<u{width}", table.rows))
     return marks
 
 

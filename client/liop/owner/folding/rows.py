@@ -19,6 +19,8 @@ from liop_protocol.stored.table import Table
 
 Rows = Table[memoryview]
 
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
 
 def texts_kept(policy: Policy, table: str) -> list[str]:
     """No private tool reads a private table's text, so without a screened one none is sealed."""
@@ -45,6 +47,13 @@ def fingerprint(table: Rows, policy: Policy, name: str) -> bytes:
             continue
         state.update(table.values[array][: table.rows * width])
     return state.digest()
+
+
+def mixed(marks: NDArray[Any], cells: NDArray[Any]) -> NDArray[Any]:
+    """Each row's hash, with one more of its cells taken in."""
+    product: NDArray[Any] = (marks ^ cells) * _MIXER
+    product ^= product >> np.uint64(32)
+    return product
 
 
 def joined(

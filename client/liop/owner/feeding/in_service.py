@@ -1,0 +1,121 @@
+"""Tells whether a delivery repeats rows that a table holds.
+
+The node is asked, since only it knows what a failed feed stored, what another machine fed, and
+what has been replaced since. A row's *mark* is a hash of its stored cells.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from liop.connection.arrays import OneVersion, read_array
+from liop.connection.sessions import Session
+from liop.owner.folding.rows import Rows, mixed
+from liop_protocol.errors import InputError
+from liop_protocol.stored import table as layout
+from liop_protocol.stored.policy import Policy
+
+Marks = NDArray[Any]
+
+# Rows may be equal by chance. A likeness counts as a repeat if it is rarer than this.
+_CHANCE = 1e-3
+_LONGEST_RUN = 64
+
+
+async def fetch(session: Session, policy: Policy, name: str) -> list[Rows]:
+    """One part for each shard. Under a private tool, public sizes alone decide these calls."""
+    spec, parts = policy.tables[name], []
+    widths = _compared(policy, name)
+    for shard in range(len(session.manifest.data_commitments)):
+        version = OneVersion(shard, may_grow=not spec.window_rows)
+        values = {one: memoryview(await version.read(session, name, one)) for one in widths}
+        strings = {
+            one: memoryview(await read_array(session, name, one, strings=True))
+            for one in widths
+            if _is_text(policy, name, one)
+        }
+        rows = min((len(values[one]) // width for one, width in widths.items()), default=0)
+        parts.append(layout.Table(rows, rows, values, strings))
+    return parts
+
+
+def refuse_repeats(new: Rows, served: Sequence[Rows], policy: Policy, name: str) -> None:
+    old = np.concatenate([_marks(part, policy, name) for part in served])
+    if count := repeated_rows(_marks(new, policy, name), old):
+        raise InputError(
+            f"{name} already has {count:,} of these {new.rows:,} rows, which would count twice, so "
+            "nothing was stored. Feed only the new rows, or the whole table with --replace. If "
+            "they only look like earlier ones, pass --unsafe-allow-repeats"
+        )
+
+
+def repeated_rows(new: Marks, old: Marks) -> int:
+    """How many of `new` are in `old`, or 0 if chance explains that."""
+    if not (new.size and old.size):
+        return 0
+    ordered = np.sort(old)
+    found = new[ordered[np.searchsorted(ordered, new).clip(max=old.size - 1)] == new]
+    is_repeat = found.size and (
+        np.array_equal(new, old[-new.size :])
+        or _are_too_many(np.unique(found).size, new.size * (_twins(ordered) + 2) / (old.size + 2))
+        or _starts_with_a_rare_run(new, old)
+    )
+    return found.size if is_repeat else 0
+
+
+def _twins(ordered: Marks) -> int:
+    """How many marks have an equal. A new one is about as likely to have one as these are."""
+    is_same = np.r_[False, ordered[1:] == ordered[:-1], False]
+    return int(np.count_nonzero(is_same[1:] | is_same[:-1]))
+
+
+def _are_too_many(found: int, expected: float) -> bool:
+    """By Chernoff's bound."""
+    log_chance = found * math.log(math.e * expected / found) - expected
+    return found > expected and log_chance < math.log(_CHANCE)
+
+
+def _starts_with_a_rare_run(new: Marks, old: Marks) -> bool:
+    """Whether its first rows stand in `old` in their order, as those of a file that grew do."""
+    if new[0] not in old:
+        return False
+    # Each mark comes to stand for the run of `length` rows that begins with it.
+    length, first, runs = 1, new[:_LONGEST_RUN], old
+    while min(first.size, runs.size) > length:
+        doubled = [mixed(3 * one[:-length], one[length:]) for one in (first, runs)]
+        if doubled[0][0] not in doubled[1]:
+            break
+        length, (first, runs) = 2 * length, doubled
+    # In a table that has repeats already, no run is rare.
+    is_varied = np.unique(new[:length]).size > _LONGEST_RUN // 2
+    return is_varied or _twins(np.sort(runs)) < _CHANCE * runs.size
+
+
+def _is_text(policy: Policy, name: str, array: str) -> bool:
+    column = policy.tables[name].columns.get(array)
+    return column is not None and layout.has_strings(column)
+
+
+def _compared(policy: Policy, name: str) -> dict[str, int]:
+    """Under a private tool text is left out, since its size is not padded."""
+    return {
+        array: width
+        for array, width in layout.arrays(policy.tables[name]).items()
+        if not (policy.has_mode("private") and _is_text(policy, name, array))
+    }
+
+
+def _marks(table: Rows, policy: Policy, name: str) -> Marks:
+    marks = np.ones(table.rows, "<u8")
+    for array, width in _compared(policy, name).items():
+        cells = np.frombuffer(table.values[array], f"<u{width}", table.rows)
+        if _is_text(policy, name, array):  # each table numbers its own strings
+            texts = msgspec.json.decode(table.strings[array], type=list[str])
+            hashes = np.array([*map(hash, texts), -1], "<i8").view("<u8")
+            cells = hashes[np.minimum(cells, len(texts))]
+        marks = mixed(marks, cells)
+    return marks
