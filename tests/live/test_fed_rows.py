@@ -120,48 +120,6 @@ def more(tmp_path, *loads):
     return written(tmp_path / "more.csv", "host,load,note\n" + "".join(f"h,{n},z\n" for n in loads))
 
 
-def test_a_file_is_not_fed_twice(running, start, serve, command, tmp_path):
-    def is_refused(path):
-        code, said = command("feed", path)
-        return code == 2 and "--unsafe-allow-repeats" in said
-
-    assert command("feed", more(tmp_path, 3, 4))[0] == 0
-    assert command("feed", more(tmp_path, 5))[0] == 0
-    for loads in ((3, 4), (5,), (3, 4, 6), (5, 6, 7)):
-        assert is_refused(more(tmp_path, *loads)), loads
-    assert is_refused(start[0])
-    serve(*start)
-    assert is_refused(written(tmp_path / "copy.csv", "note;load;host\nz;3.0;h\nz;4;h\n"))
-    assert served(running) == [1, 2, 3, 4, 5]
-
-    assert command("feed", written(tmp_path / "text.csv", "host,load,note\nh,5,new\n"))[0] == 0
-    assert command("feed", "--unsafe-allow-repeats", more(tmp_path, 3))[0] == 0
-    with liop.Feed(running.owner_profile) as feed:
-        feed.append(more(tmp_path, 3))
-    assert served(running) == [1, 2, 3, 4, 5, 5, 3, 3]
-    assert command("feed", "--replace", more(tmp_path, 5))[0] == 0
-    assert command("feed", more(tmp_path, 3, 4))[0] == 0
-
-
-@pytest.mark.parametrize("was_stored", [False, True])
-def test_a_failed_feed_can_be_run_again(running, start, command, tmp_path, monkeypatch, was_stored):
-    ask = Session.ask
-
-    async def failing(session, request, shape):
-        is_batch = isinstance(request, AppendBatch)
-        answer = await ask(session, request, shape) if was_stored or not is_batch else None
-        if is_batch:
-            raise liop.UnavailableError("the line went dead")
-        return answer
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Session, "ask", failing)
-        code, said = command("feed", "--retry-seconds", 0, more(tmp_path, 3, 4))
-    assert (code, "may or may not be stored" in said) == (1, True)
-    assert command("feed", more(tmp_path, 3, 4))[0] == 2 * was_stored
-    assert served(running) == [1, 2, 3, 4]
-
-
 @pytest.mark.parametrize("rows", ["h,3,z\nh,4,z\n", "h,3,z\n", "h,,z\ng,4,z\n"])
 def test_a_files_first_row_is_not_taken_for_a_header(running, serve, command, tmp_path, rows):
     data = written(tmp_path / "start.csv", "Machine,Percent,Remark\na,1,x\nb,2,y\n")

@@ -1,11 +1,17 @@
 """A file that was fed before is told from new rows that only look like earlier ones."""
 
+import signal
+
 import numpy as np
 import pytest
 
 import liop
+from liop.connection.sessions import Session
 from liop.owner.feeding.in_service import repeated_rows
-from tests.support.live import live_node, private_policy, readings
+from liop_cli.main import main
+from liop_protocol.session.messages import AppendBatch
+from liop_protocol.unmeasured.trusted.policy_text import parse_policy
+from tests.support.live import COLUMNS, PRIVATE, live_node, private_policy, readings
 
 KINDS = [2, 10, 1000, 100_000, 2**60]
 
@@ -32,15 +38,69 @@ def test_rows_that_are_equal_by_chance_pass(kinds, order):
     random = np.random.default_rng(2)
     table = np.concatenate([order(draw(random, kinds, 100)) for _ in range(50)])
     files = [order(draw(random, kinds, 100)) for _ in range(300)]
-    # Nothing tells the last file from one that is its very copy.
-    others = [file for file in files if not np.array_equal(file, table[-100:])]
-    assert sum(bool(repeated_rows(file, table)) for file in others) <= 1
+    files += [draw(random, kinds, 1) for _ in range(300)]
+    assert sum(bool(repeated_rows(file, table)) for file in files) <= 1
 
 
-def test_a_private_table_is_compared_too(tmp_path):
+@pytest.fixture(scope="module")
+def node(tmp_path_factory):
+    policy = parse_policy(
+        PRIVATE.replace('person = "host"', "each_row_is_one_person = true") + COLUMNS
+    )
+    with live_node(tmp_path_factory.mktemp("repeats"), policy) as running:
+        yield running
+
+
+@pytest.fixture
+def feed(node, tmp_path, capsys, monkeypatch):
+    """Runs `liop feed` on a file with these loads, in a table that starts with 1 and 2."""
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def run(*loads, flags=(), layout="host,load,note\n{}", row="h{0},{0},z\n"):
+        (file := tmp_path / "more.csv").write_text(layout.format("".join(map(row.format, loads))))
+        code = main(["feed", str(file), "--profile", str(node.owner_profile), *flags])
+        return code, "".join(capsys.readouterr())
+
+    assert run(1, 2, flags=["--replace"])[0] == 0
+    return run
+
+
+def rows_in(node):
+    with liop.Feed(node.owner_profile) as feed:
+        return feed.append([]).table_rows
+
+
+def test_nobody_is_fed_twice(node, feed):
+    assert (feed(3, 4)[0], feed(5)[0]) == (0, 0)
+    for loads in ((1, 2), (3, 4), (5,), (3, 4, 6), (5, 6, 7)):
+        code, said = feed(*loads)
+        assert (code, "--unsafe-allow-repeats" in said) == (2, True), loads
+    assert feed(3, 4, layout="note;load;host\n{}", row="z;{0}.0;h{0}\n")[0] == 2
+    assert rows_in(node) == 5
+    assert feed(3, flags=["--unsafe-allow-repeats"])[0] == 0
+    assert rows_in(node) == 6
+
+
+@pytest.mark.parametrize("was_stored", [False, True])
+def test_a_failed_feed_can_be_run_again(node, feed, monkeypatch, was_stored):
+    ask = Session.ask
+
+    async def failing(session, request, shape):
+        is_batch = isinstance(request, AppendBatch)
+        answer = await ask(session, request, shape) if was_stored or not is_batch else None
+        if is_batch:
+            raise liop.UnavailableError("the line went dead")
+        return answer
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Session, "ask", failing)
+        code, said = feed(3, 4, flags=["--retry-seconds", "0"])
+    assert (code, "may or may not be stored" in said) == (1, True)
+    assert feed(3, 4)[0] == 2 * was_stored
+    assert rows_in(node) == 4
+
+
+def test_a_named_person_may_have_the_same_row_twice(tmp_path):
     with live_node(tmp_path, private_policy()) as node, liop.Feed(node.owner_profile) as feed:
-        feed.append(readings(3, 4, first_host=2), refuse_repeats=True)
-        with pytest.raises(liop.InputError, match="already has 2 of these 3 rows"):
-            feed.append(readings(3, 4, 5, first_host=2), refuse_repeats=True)
-        assert feed.append([], refuse_repeats=True).table_rows == 4
-        assert feed.append(readings(3, 4, first_host=4), refuse_repeats=True).table_rows == 6
+        counts = [feed.append(readings(3, 4), refuse_repeats=True).table_rows for _ in range(2)]
+    assert counts == [4, 6]

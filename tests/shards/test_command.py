@@ -68,7 +68,5 @@ def test_fed_rows_find_their_person_on_any_shard_and_outlast_a_restart(tmp_path)
         assert round(client.run("ask", BEDS).value[0]["beds"]) == 40
         with liop.Feed(tmp_path / "state/owner.toml") as feed:
             feed.append({"labs": [{"visit_id": f"v{n}"} for n in range(20)]})
-            with pytest.raises(liop.InputError, match="already has 20 of these 20 rows"):
-                feed.append({"visits": tmp_path / "visits.csv"}, refuse_repeats=True)
     with simulated(tmp_path) as client:
         assert round(client.run("ask", BEDS).value[0]["beds"]) == 80

@@ -39,7 +39,7 @@ def register(commands: Commands) -> None:
     how(
         "--unsafe-allow-repeats",
         action="store_true",
-        help="append the file without looking whether the table has its rows already",
+        help="where each row is one person, do not look whether the table has these people",
     )
     where = feed.add_mutually_exclusive_group().add_argument
     for flag, value, text in (("start", True, "feed"), ("end", False, "pass over")):

@@ -88,7 +88,8 @@ class Feed(CopiedApart):
     def append(self, data: TablesData, *, refuse_repeats: bool = False) -> Delivered:
         """Takes files, rows, a data frame, or a mapping from tables to those, as `seal` does.
 
-        With `refuse_repeats`, it reads the table back first, and raises if that has these rows.
+        With `refuse_repeats`, a private table where each row is one person is read back first,
+        and this raises if it has these rows.
         """
         return self._courier.deliver_now(data, refuses_repeats=refuse_repeats)
 

@@ -86,14 +86,16 @@ class Courier:
     def deliver_now(
         self, data: TablesData, *, replaces: bool = False, refuses_repeats: bool = False
     ) -> Delivered:
+        if not self.is_private:
+            return self.deliver([data], replaces=replaces)
+        self.warm_up()
         policy, manifest = self.reading_policy(), self.sender.chain.manifest
         tables = data_by_table(data, {name: stored_options(policy, name) for name in policy.tables})
         private = manifest.dataset.private_tables
-        compared = [name for name in tables if refuses_repeats and name in private]
+        # Where a column names the person, a row that came twice is still within their bound.
+        one_each = (name for name, spec in private.items() if spec.each_row_is_one_person)
+        compared = [name for name in one_each if refuses_repeats and name in tables]
         check = self._repeat_check(policy, compared) if compared else _no_check
-        if not self.is_private:
-            return self.deliver([data], replaces=replaces, check=check)
-        self.warm_up()
         keys = self.served_keys(() if replaces else tables)
         seconds = sum(schedule.reading_seconds(manifest, name) for name in private)
         seconds += sum(schedule.comparing_seconds(manifest, name) for name in compared)

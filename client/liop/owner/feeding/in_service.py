@@ -1,4 +1,4 @@
-"""Tells whether a delivery repeats rows that a table holds.
+"""Tells whether a delivery repeats people in a private table where each row is one person.
 
 The node is asked, since only it knows what a failed feed stored, what another machine fed, and
 what has been replaced since. A row's *mark* is a hash of its stored cells.
@@ -8,11 +8,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from liop.connection.arrays import OneVersion, read_array
+from liop.connection.arrays import OneVersion
 from liop.connection.sessions import Session
 from liop.owner.folding.rows import Rows, mixed
 from liop_protocol.errors import InputError
@@ -27,19 +26,14 @@ _LONGEST_RUN = 64
 
 
 async def fetch(session: Session, policy: Policy, name: str) -> list[Rows]:
-    """One part for each shard. Under a private tool, public sizes alone decide these calls."""
+    """One part for each shard. Public sizes alone decide these calls."""
     spec, parts = policy.tables[name], []
     widths = _compared(policy, name)
     for shard in range(len(session.manifest.data_commitments)):
         version = OneVersion(shard, may_grow=not spec.window_rows)
         values = {one: memoryview(await version.read(session, name, one)) for one in widths}
-        strings = {
-            one: memoryview(await read_array(session, name, one, strings=True))
-            for one in widths
-            if _is_text(policy, name, one)
-        }
         rows = min((len(values[one]) // width for one, width in widths.items()), default=0)
-        parts.append(layout.Table(rows, rows, values, strings))
+        parts.append(layout.Table(rows, rows, values, {}))
     return parts
 
 
@@ -60,8 +54,7 @@ def repeated_rows(new: Marks, old: Marks) -> int:
     ordered = np.sort(old)
     found = new[ordered[np.searchsorted(ordered, new).clip(max=old.size - 1)] == new]
     is_repeat = found.size and (
-        np.array_equal(new, old[-new.size :])
-        or _are_too_many(np.unique(found).size, new.size * (_twins(ordered) + 2) / (old.size + 2))
+        _are_too_many(np.unique(found).size, new.size * (_twins(ordered) + 2) / (old.size + 2))
         or _starts_with_a_rare_run(new, old)
     )
     return found.size if is_repeat else 0
@@ -95,27 +88,15 @@ def _starts_with_a_rare_run(new: Marks, old: Marks) -> bool:
     return is_varied or _twins(np.sort(runs)) < _CHANCE * runs.size
 
 
-def _is_text(policy: Policy, name: str, array: str) -> bool:
-    column = policy.tables[name].columns.get(array)
-    return column is not None and layout.has_strings(column)
-
-
 def _compared(policy: Policy, name: str) -> dict[str, int]:
-    """Under a private tool text is left out, since its size is not padded."""
-    return {
-        array: width
-        for array, width in layout.arrays(policy.tables[name]).items()
-        if not (policy.has_mode("private") and _is_text(policy, name, array))
-    }
+    """Free text is left out, since its size is not padded."""
+    spec = policy.tables[name]
+    texts = [field for field, column in spec.columns.items() if layout.has_strings(column)]
+    return {array: width for array, width in layout.arrays(spec).items() if array not in texts}
 
 
 def _marks(table: Rows, policy: Policy, name: str) -> Marks:
     marks = np.ones(table.rows, "<u8")
     for array, width in _compared(policy, name).items():
-        cells = np.frombuffer(table.values[array], f"<u{width}", table.rows)
-        if _is_text(policy, name, array):  # each table numbers its own strings
-            texts = msgspec.json.decode(table.strings[array], type=list[str])
-            hashes = np.array([*map(hash, texts), -1], "<i8").view("<u8")
-            cells = hashes[np.minimum(cells, len(texts))]
-        marks = mixed(marks, cells)
+        marks = mixed(marks, np.frombuffer(table.values[array], f"<u{width}", table.rows))
     return marks
