@@ -74,7 +74,13 @@ def shapes(row):
         f"const {real} {' '.join(f'{row} at:{n} f.add' for n in range(2, 9))} sum",
         {},
     )
-    for rows, width, count in ((1, 32, 1), (64, 1, 16), (64, 4, 1), (512, 1, 1), (16_384, 1, 1)):
+    for rows, width, count in (
+        (1, 32, 1),
+        (64, 1, 16),
+        (64, 4, 1),
+        (512, 1, 1),
+        *((n, 1, 1) for n in (2500, 10_000, 16_384)),
+    ):
         adds = (f"{whole} const:{rows - 1} and {f'{real} ' * width} sum:{n}" for n in range(count))
         measures = [measure(rows, width, bins=100, bins_share=1)] * count
         yield f"{count} of {rows} x {width} sums", " ".join(adds), {"measures": measures}
@@ -312,6 +318,23 @@ def shares_of_wide_tables():
             yield f"merged: {name}", scanning(bench, bench.admit(over_own_rows(plan), COST))
 
 
+def shares_of_large_lists():
+    """Reads that each wait for the last, and scattered writes, at sizes around each price."""
+    bench = Bench(private_policy(COLUMNS, cap=1, max_rows=2), tables={"t": table_of(1, 2)})
+    following = "const:1664525 mul const:1013904223 add const:{} and"
+    for size in (2**18, 2**19, 2**20 - 1, 2**21, 2**23):
+        scattered = following.format(2 ** (size - 1).bit_length() - 1)
+        fill = f"const:{size} repeat counter {scattered} const:1 push:1 end"
+        writes = f"get {scattered} set get get put:1 " * 20
+        for name, body in (("reads", f"get {'at:1 ' * 50} set"), ("writes", writes)):
+            text = f"{fill} const:30000 repeat {body} end const get f.convert sum"
+            own = Input(table="t", arrays=("day",), most_rows=1)
+            plan = plan_of(text, lists=(Scratch(False, size),), inputs=(own,))
+            _, filling, turn = steps.loop_fuel(plan)
+            plan = msgspec.structs.replace(plan, fuel=size * filling + 30_000 * turn)
+            yield f"{name} in a list of {size:,}", scanning(bench, bench.admit(plan, COST))
+
+
 def share_of_dead_code():
     """On few rows, whose price has no slack to hide the loading."""
     bench = Bench(private_policy(COLUMNS, cap=1, max_rows=100), tables={"t": table_of(1, 100)})
@@ -357,6 +380,7 @@ def main():
             *shares_in_pairs(),
             *shares_when_merged(),
             *shares_of_wide_tables(),
+            *shares_of_large_lists(),
             share_of_dead_code(),
             *shares_of_unoptimised_code(),
         ]

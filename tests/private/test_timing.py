@@ -194,3 +194,13 @@ async def test_code_that_never_runs_is_paid_for_since_it_is_loaded(pool):
     (small, short), (large, long) = await priced(1), await priced(1000)
     assert large > small + 50_000
     assert long - short >= (large - small) * 2e-9
+
+
+async def test_a_read_is_given_more_time_as_its_list_outgrows_the_caches(pool):
+    async def seconds(items):
+        text = "const:9 repeat get at:1 set end"
+        plan = plan_of(text, ["x"], lists=(Scratch(False, items),), fuel=10**6)
+        return deadline.scan_seconds((await asked(pool, plan)).kernel, SIZES, 1)
+
+    # The fuel that a read uses up is the same in both.
+    assert await seconds(2**20 - 1) > 2.5 * await seconds(2**18)

@@ -39,6 +39,8 @@ _FUEL = {
     "sort": 200,
 }
 _FAR_FUEL = 1200  # for a read that misses every cache
+_FAR_WAIT_FUEL, _FAR_WAIT_TIME = 1600, 2500  # and for one that also waits for the one before it
+_SHARED_CACHE_BYTES = 2**21  # other cores may take the rest of the last cache
 _TRUE_DIVISION_FUEL = 350  # an optimiser multiplies instead
 _FLOAT_CONSTANT_FUEL, _LEAST_TURN_FUEL = 6, 14  # without one, too
 _TAMING_FUEL, _MARKED_FUEL, _LENGTH_FUEL = 28, 45, 45
@@ -55,16 +57,21 @@ def may_be_optimised(plan: Plan) -> bool:
     return not any(name in ("repeat", "sort") for name, _ in plan.steps)
 
 
-def loop_fuel(plan: Plan, float_constant: int = 1) -> list[int]:
-    """For one run of the steps outside loops, then for one turn of each loop, in their order."""
+def loop_fuel(plan: Plan, *, for_time: bool = False) -> list[int]:
+    """For one run of the steps outside loops, then for one turn of each loop, in their order.
+
+    `for_time` gives what the deadline must allow, which may be more than the steps use up.
+    """
+    float_constant = _FLOAT_CONSTANT_FUEL if for_time and not may_be_optimised(plan) else 1
+    jump_for, most_wait = (jump_time, _FAR_WAIT_TIME) if for_time else (jump_fuel, _FAR_WAIT_FUEL)
     costs, moves, open_loops, is_near = [0], [0], [0], False
     variables = len(plan.lists) + len({n for name, n in plan.steps if name in _VARIABLE_STEPS})
     move = 1 if variables <= 16 else 3 if variables <= 64 else 10  # few fit in registers
     prices = _FUEL | dict.fromkeys(_VARIABLE_STEPS, move) | {"f.const": float_constant}
     prices |= dict.fromkeys(() if may_be_optimised(plan) else DIVISIONS, _TRUE_DIVISION_FUEL)
-    jump, columns = jump_fuel(_list_bytes(plan)), sum(len(one.arrays) for one in plan.inputs)
+    jump, columns = jump_for(_list_bytes(plan)), sum(len(one.arrays) for one in plan.inputs)
     float_constants = {n for n, one in enumerate(plan.constants, columns) if one.code == "d"}
-    total = jump_fuel(sum(8 * (measure.bins + 2) * measure.numbers for measure in plan.measures))
+    total = jump_for(sum(8 * (measure.bins + 2) * measure.numbers for measure in plan.measures))
     for name, number in plan.steps:
         if name not in _FUEL or (name == "end" and len(open_loops) == 1):
             raise FormatError(f"the step {name[:32]!a} is unknown or out of place")
@@ -77,7 +84,7 @@ def loop_fuel(plan: Plan, float_constant: int = 1) -> list[int]:
         miss = _FAR_FUEL if number < columns and plan.each != "row" else jump
         if name == "put" or (name == "at" and not is_near):
             # A read of a list or a constant may have to wait for the read before it.
-            cost += min(miss * 5 // 2, 1600) if name == "at" and number >= columns else miss
+            cost += min(miss * 5 // 2, most_wait) if name == "at" and number >= columns else miss
         elif name in ("at", "push") and columns + len(plan.lists) + len(plan.constants) > _STREAMS:
             cost += miss // 8
         elif name == "sum":
@@ -109,10 +116,9 @@ def time_for_fuel(plan: Plan) -> float:
 
     Plans hold their fuel, so what a step uses is part of their format, and this makes up the rest.
     """
-    if may_be_optimised(plan):
-        return 1
-    pairs = zip(loop_fuel(plan), loop_fuel(plan, _FLOAT_CONSTANT_FUEL), strict=True)
-    return max(max(needed, _LEAST_TURN_FUEL) / max(used, 1) for used, needed in pairs)
+    least = 1 if may_be_optimised(plan) else _LEAST_TURN_FUEL
+    pairs = zip(loop_fuel(plan), loop_fuel(plan, for_time=True), strict=True)
+    return max(max(needed, least) / max(used, 1) for used, needed in pairs)
 
 
 def sort_fuel(plan: Plan) -> int:
@@ -128,3 +134,8 @@ def _list_bytes(plan: Plan) -> int:
 def jump_fuel(size: int) -> int:
     """What a read out of order may cost, by the slowest cache that so many bytes can miss."""
     return 15 if size < 2**15 else 50 if size < 2**19 else 300 if size < 2**23 else _FAR_FUEL
+
+
+def jump_time(size: int) -> int:
+    """The same for the deadline, where it rises with the bytes until every cache is missed."""
+    return min(jump_fuel(size) * max(size, _SHARED_CACHE_BYTES) // _SHARED_CACHE_BYTES, _FAR_FUEL)

@@ -173,7 +173,7 @@ class PairedSteps:
         array = self._scalar.arrays[number]
         kind: Kind = "f64" if array.code == "d" else "i64"
         if number >= self._columns:
-            jump = steps.jump_fuel(sum(len(one.data) for one in self._plan.constants))
+            jump = steps.jump_time(sum(len(one.data) for one in self._plan.constants))
             read = self._by_lane(self._scalar.on_array("at", array), kind, [index], jump)
             return replace(read, ready=read.ready + jump * 3 // 2 + _TAMING_FUEL * (kind == "f64"))
         place = f"(i32.mul (local.get $next) (i32.const {struct.calcsize(array.code)}))"
