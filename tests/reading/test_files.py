@@ -34,6 +34,9 @@ SAME = {
     "header case": ("Home_Town,AGE,Cost\n" + BODY, {}),
     "title": ('"Patients,\nMarch",,\nMade:,today,\n\n' + CLEAN, {}),
     "skipped title": ("a,b,c\n" + CLEAN, {"skip_lines": 1}),
+    "skipped title and no header": ("Patients,,\n" + BODY, {"skip_lines": 1}),
+    "skipped header": (CLEAN, {"skip_lines": 1}),
+    "skipped row": ("Rome,4,1\n" + BODY, {"skip_lines": 1, "header": False}),
     "other columns": ("cost,x,age,home town\n1.5,a,31,Köln\n2.25,b,,Oslo\n", {}),
     "headerless": (BODY, {}),
     "headerless with a bom": ("\ufeff" + BODY, {"columns": NAMES}),
@@ -68,6 +71,14 @@ REFUSED = {
     "json wrapper": ('{"rows": [{"age": 1}]}', "rows inside it"),
     "cut json": ('[{"age": 1}, {"age"', "not valid JSON"),
 }
+
+
+@pytest.mark.parametrize(
+    ("content", "lines"), [(CLEAN, 2), (BODY, 1), ("home town,cost,age\nKöln,2,31\n", 1)]
+)
+def test_a_file_without_the_expected_title_does_not_lose_its_top(content, lines, save):
+    with pytest.raises(InputError, match="--skip-lines 0"):
+        read(save(content), POLICY, skip_lines=lines)
 
 
 @pytest.mark.parametrize("form", SAME)

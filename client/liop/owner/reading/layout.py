@@ -91,7 +91,10 @@ def find_layout(label: str, text: str, options: SourceOptions, wanted: Collectio
     if options.columns and len(options.columns) != width and (options.header or not has_header):
         raise InputError(f"{label} has {width} columns, but --columns names {len(options.columns)}")
     if not has_header:
-        return Layout(delimiter, options.columns or _by_position(label, width, wanted), None, rows)
+        names = options.columns or _by_position(label, width, wanted)
+        if options.skip_lines and options.header is None:
+            _require_a_title(label, text[: header.start], delimiter, names, rows, options)
+        return Layout(delimiter, names, None, rows)
 
     is_renamed = options.header and options.columns and known < len(keys)
     if is_renamed and _is_like_a_row(header, sample, options):
@@ -130,6 +133,27 @@ def _is_like_a_row(header: Row, rest: Sequence[Row], options: SourceOptions) -> 
         if not is_an_index:
             return all(own in blanks or NUMBER_OR_DATE.fullmatch(own) for own in above)
     return is_data(header, rest)
+
+
+def _require_a_title(
+    label: str,
+    skipped: str,
+    delimiter: str,
+    names: Sequence[str],
+    rows: Sequence[Row],
+    options: SourceOptions,
+) -> None:
+    """A later file may lack the title that `skip_lines` was set for, and would lose its top."""
+    keys = [folded(name) for name in names]
+    for line in _filled_rows(skipped, delimiter, None):
+        own = [folded(cell) for cell in line.cells]
+        is_other_header = own != keys and sorted(own) == sorted(keys) and not options.columns
+        is_full = len(own) == len(keys) < 2 * len(line.filled)
+        if is_other_header or (is_full and _is_like_a_row(line, rows, options)):
+            raise InputError(
+                f"{label}: `skip_lines` would pass over its header or a row. Give "
+                "--skip-lines 0 if this file has no title, or --no-header to pass over those lines"
+            )
 
 
 def _has_number(rows: Sequence[Row]) -> bool:
