@@ -1,15 +1,18 @@
 """A file that was fed before is told from new rows that only look like earlier ones."""
 
+import io
 import signal
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import liop
 from liop.connection.sessions import Session
-from liop.owner.feeding.in_service import repeated_rows
+from liop.owner.feeding.in_service import refuse_repeats, repeated_rows
 from liop_cli.main import main
 from liop_protocol.session.messages import AppendBatch
+from liop_protocol.stored.table import Table
 from liop_protocol.unmeasured.trusted.policy_text import parse_policy
 from tests.support.live import COLUMNS, PRIVATE, live_node, private_policy, readings
 
@@ -26,6 +29,8 @@ def test_a_file_is_known_again_among_rows_of_few_kinds_or_many(kinds):
     sealed, file, later, gained = (draw(random, kinds, rows) for rows in (5000, 100, 300, 20))
     assert repeated_rows(file, np.r_[sealed, file]) == 100
     assert repeated_rows(np.r_[file, gained], np.r_[sealed, file, later]) >= 100
+    if kinds >= 10:
+        assert repeated_rows(np.r_[gained, file], np.r_[sealed, file, later]) >= 100
     if kinds >= 1000:
         assert repeated_rows(np.r_[file, gained], np.r_[file, file, later]) >= 100
     if kinds > 1000:
@@ -40,6 +45,22 @@ def test_rows_that_are_equal_by_chance_pass(kinds, order):
     files = [order(draw(random, kinds, 100)) for _ in range(300)]
     files += [draw(random, kinds, 1) for _ in range(300)]
     assert sum(bool(repeated_rows(file, table)) for file in files) <= 1
+
+
+def test_a_file_is_known_again_among_shards():
+    policy = parse_policy(
+        PRIVATE.replace('person = "host"', "each_row_is_one_person = true")
+        + '[columns]\nage = { type = "integer" }'
+    )
+
+    def table(ages):
+        return Table(ages.size, ages.size, {"age": memoryview(ages.tobytes())}, {})
+
+    ages = draw(np.random.default_rng(3), 80, 1001)
+    with pytest.raises(liop.InputError, match="has 100 of these 100"):
+        refuse_repeats(
+            table(ages[-100:]), [table(ages[shard::3]) for shard in range(3)], policy, "readings"
+        )
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +102,21 @@ def test_nobody_is_fed_twice(node, feed):
     assert rows_in(node) == 6
 
 
+def test_nobody_is_fed_twice_by_another_way(node, feed, tmp_path):
+    assert feed(3, 4)[0] == 0
+    file, frame = tmp_path / "more.csv", pd.DataFrame(readings(3, 4, first_host=3))
+    with liop.Feed(node.owner_profile) as again:
+        for way in (
+            lambda: again.append(file),
+            lambda: again.append(frame),
+            lambda: next(again.pipe(io.BytesIO(file.read_bytes()))),
+            lambda: next(again.follow(file, from_start=True)),
+        ):
+            with pytest.raises(liop.InputError, match="already has 2 of these 2"):
+                way()
+        assert next(again.follow(file, from_start=True, anew=True)).table_rows == 6
+
+
 @pytest.mark.parametrize("was_stored", [False, True])
 def test_a_failed_feed_can_be_run_again(node, feed, monkeypatch, was_stored):
     ask = Session.ask
@@ -102,5 +138,5 @@ def test_a_failed_feed_can_be_run_again(node, feed, monkeypatch, was_stored):
 
 def test_a_named_person_may_have_the_same_row_twice(tmp_path):
     with live_node(tmp_path, private_policy()) as node, liop.Feed(node.owner_profile) as feed:
-        counts = [feed.append(readings(3, 4), refuse_repeats=True).table_rows for _ in range(2)]
+        counts = [feed.append(pd.DataFrame(readings(3, 4))).table_rows for _ in range(2)]
     assert counts == [4, 6]

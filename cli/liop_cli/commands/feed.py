@@ -114,17 +114,18 @@ def _deliveries(feed: "liop.Feed", arguments: Namespace) -> Iterable["liop.Deliv
     from liop.owner.feeding.piping import whole
 
     table, from_stdin = arguments.table, arguments.data == _STDIN
+    allows_repeats = arguments.unsafe_allow_repeats
     if arguments.follow:
         return feed.follow(
             arguments.data[0], from_start=arguments.from_start, table=table, anew=arguments.anew
         )
     if from_stdin and not arguments.replace:
-        return feed.pipe(sys.stdin.buffer, table=table)
+        return feed.pipe(sys.stdin.buffer, table=table, unsafe_allow_repeats=allows_repeats)
     data = whole(sys.stdin.buffer) if from_stdin else arguments.data
     named = {feed.table_named(table): data} if table or from_stdin else data
     if arguments.replace:
         return [feed.replace(named)]
-    return [feed.append(named, refuse_repeats=not arguments.unsafe_allow_repeats)]
+    return [feed.append(named, unsafe_allow_repeats=allows_repeats)]
 
 
 def _report(delivered: "liop.Delivered", *, as_json: bool) -> None:

@@ -85,13 +85,13 @@ class Feed(CopiedApart):
         """Those whose last batch was sent, and got no answer."""
         return self._sender.rows_in_doubt
 
-    def append(self, data: TablesData, *, refuse_repeats: bool = False) -> Delivered:
+    def append(self, data: TablesData, *, unsafe_allow_repeats: bool = False) -> Delivered:
         """Takes files, rows, a data frame, or a mapping from tables to those, as `seal` does.
 
-        With `refuse_repeats`, a private table where each row is one person is read back first,
-        and this raises if it has these rows.
+        A private table where each row is one person is read back first, and this raises if it has
+        the rows of a file or a data frame already.
         """
-        return self._courier.deliver_now(data, refuses_repeats=refuse_repeats)
+        return self._courier.deliver_now(data, allows_repeats=unsafe_allow_repeats)
 
     def replace(self, data: TablesData) -> Delivered:
         """In each table that `data` has rows for, they take the place of all others."""
@@ -123,17 +123,26 @@ class Feed(CopiedApart):
             start, steps = time.monotonic(), itertools.chain([next(steps)], steps)
             wait_out(start, passing_seconds(chain.manifest, name))
         yield from Stream(
-            self._courier, name, self._every_seconds, known, anew=anew, from_start=bool(from_start)
+            self._courier,
+            name,
+            self._every_seconds,
+            self._courier.repeat_check([name] if from_start and not anew else []),
+            known,
+            anew=anew,
+            from_start=bool(from_start),
         ).run(steps)
 
-    def pipe(self, stream: BinaryIO, *, table: str | None = None) -> Iterator[Delivered]:
+    def pipe(
+        self, stream: BinaryIO, *, table: str | None = None, unsafe_allow_repeats: bool = False
+    ) -> Iterator[Delivered]:
         """Append the lines of CSV or JSON Lines as they arrive, until the stream ends."""
         name = self.table_named(table)
         cutter = self._cutter(piping.NAME, name)
         unread = functools.partial(piping.waiting, stream, cutter)
-        yield from Stream(self._courier, name, self._every_seconds).run(
-            piping.piped(stream, cutter), unread
-        )
+        compared = [] if unsafe_allow_repeats else [name]
+        yield from Stream(
+            self._courier, name, self._every_seconds, self._courier.repeat_check(compared)
+        ).run(piping.piped(stream, cutter), unread)
 
     def close(self) -> None:
         wait(self._sender.stop_beating())

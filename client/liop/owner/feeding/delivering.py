@@ -17,6 +17,7 @@ from liop.owner.feeding.batching import Delivery
 from liop.owner.feeding.chain import BatchChain
 from liop.owner.feeding.sending import NewBundleError, Sender
 from liop.owner.reading import SourceOptions, stored_options
+from liop.owner.reading.options import Data
 from liop.owner.row_noise import spare_rows
 from liop.owner.tables import (
     Read,
@@ -58,8 +59,15 @@ class Following:
 _UNFOLLOWED = Following()
 
 
-def _no_check(_: Read) -> None:
-    pass
+@dataclass(frozen=True)
+class RepeatCheck:
+    """Raises if a delivery repeats people. It takes at most `seconds`, whatever the rows."""
+
+    run: Callable[[Read], None] = lambda _: None
+    seconds: float = 0
+
+
+UNCHECKED = RepeatCheck()
 
 
 @dataclass(frozen=True)
@@ -84,26 +92,29 @@ class Courier:
             spare_rows()
 
     def deliver_now(
-        self, data: TablesData, *, replaces: bool = False, refuses_repeats: bool = False
+        self, data: TablesData, *, replaces: bool = False, allows_repeats: bool = False
     ) -> Delivered:
         if not self.is_private:
             return self.deliver([data], replaces=replaces)
         self.warm_up()
         policy, manifest = self.reading_policy(), self.sender.chain.manifest
         tables = data_by_table(data, {name: stored_options(policy, name) for name in policy.tables})
-        private = manifest.dataset.private_tables
-        # Where a column names the person, a row that came twice is still within their bound.
-        one_each = (name for name, spec in private.items() if spec.each_row_is_one_person)
-        compared = [name for name in one_each if refuses_repeats and name in tables]
-        check = self._repeat_check(policy, compared) if compared else _no_check
+        # Rows from Python may come one by one, and reading the table back is too slow for that.
+        files = [name for name, rows in tables.items() if not _are_python_rows(rows)]
+        check = UNCHECKED if replaces or allows_repeats else self.repeat_check(files)
         keys = self.served_keys(() if replaces else tables)
-        seconds = sum(schedule.reading_seconds(manifest, name) for name in private)
-        seconds += sum(schedule.comparing_seconds(manifest, name) for name in compared)
+        private = manifest.dataset.private_tables
+        seconds = check.seconds + sum(schedule.reading_seconds(manifest, name) for name in private)
         wait = functools.partial(schedule.wait_out, time.monotonic(), seconds)
         return self.deliver([data], replaces=replaces, keys=keys, check=check, wait=wait)
 
-    def _repeat_check(self, policy: Policy, tables: Iterable[str]) -> Callable[[Read], None]:
+    def repeat_check(self, tables: Iterable[str]) -> RepeatCheck:
         """Fetches these tables now, whether or not the delivery turns out to have rows for them."""
+        policy, manifest = self.reading_policy(), self.sender.chain.manifest
+        # Where a column names the person, a row that came twice is still within their bound.
+        tables = [name for name in tables if policy.tables[name].each_row_is_one_person]
+        if not (tables and self.is_private):
+            return UNCHECKED
         extras.require("owner", "duckdb")
         from liop.owner.feeding import in_service  # NumPy is slow to import
 
@@ -116,7 +127,7 @@ class Courier:
             for name in served.keys() & read.tables.keys():
                 in_service.refuse_repeats(read.tables[name], served[name], policy, name)
 
-        return check
+        return RepeatCheck(check, sum(schedule.comparing_seconds(manifest, one) for one in tables))
 
     def reading_policy(self) -> Policy:
         chain = self.sender.chain
@@ -183,7 +194,7 @@ class Courier:
         replaces: bool = False,
         place: Following = _UNFOLLOWED,
         keys: SealedArray | None = None,
-        check: Callable[[Read], None] = _no_check,
+        check: RepeatCheck = UNCHECKED,
         wait: Callable[[], None] = lambda: None,
     ) -> Delivered:
         """`check` and then `wait` are called once, between reading and sending."""
@@ -206,7 +217,7 @@ class Courier:
             delivery = Delivery(fresh, policy, replaces=replaces, bookmark=place.bookmark)
             if is_first:
                 is_first = False
-                check(read)
+                check.run(read)
                 wait()
             with contextlib.suppress(NewBundleError):
                 last = (
@@ -224,6 +235,12 @@ def require_appendable(policy: Policy, tables: Iterable[str]) -> None:
             from liop.owner.feeding.row_by_row import require_row_by_row  # DuckDB is slow to import
 
             require_row_by_row(select, name)
+
+
+def _are_python_rows(data: Data) -> bool:
+    from liop.owner.reading.opening import paths_of  # DuckDB is slow to import
+
+    return isinstance(data, Iterable) and not (hasattr(data, "columns") or paths_of(data))
 
 
 def _fetch_links(keys: SealedArray, policy: Policy, tables: Iterable[str]) -> None:

@@ -22,7 +22,7 @@ Marks = NDArray[Any]
 
 # Rows may be equal by chance. A likeness counts as a repeat if it is rarer than this.
 _CHANCE = 1e-3
-_LONGEST_RUN = 64
+_LONGEST_RUN, _INNER_RUN = 64, 16
 
 
 async def fetch(session: Session, policy: Policy, name: str) -> list[Rows]:
@@ -38,12 +38,14 @@ async def fetch(session: Session, policy: Policy, name: str) -> list[Rows]:
 
 
 def refuse_repeats(new: Rows, served: Sequence[Rows], policy: Policy, name: str) -> None:
-    old = np.concatenate([_marks(part, policy, name) for part in served])
+    # The shards took the rows in turns, and only in that order do a file's runs show.
+    order = np.argsort(np.concatenate([np.arange(part.rows) for part in served]), kind="stable")
+    old = np.concatenate([_marks(part, policy, name) for part in served])[order]
     if count := repeated_rows(_marks(new, policy, name), old):
         raise InputError(
             f"{name} already has {count:,} of these {new.rows:,} rows, which would count twice, so "
             "nothing was stored. Feed only the new rows, or the whole table with --replace. If "
-            "they only look like earlier ones, pass --unsafe-allow-repeats"
+            "they only look like earlier ones, pass --unsafe-allow-repeats (with --follow, --anew)"
         )
 
 
@@ -51,13 +53,37 @@ def repeated_rows(new: Marks, old: Marks) -> int:
     """How many of `new` are in `old`, or 0 if chance explains that."""
     if not (new.size and old.size):
         return 0
+    found, are_too_many = _shared(new, old)
+    is_repeat = found and (
+        are_too_many or _starts_with_a_rare_run(new, old) or _shares_runs(new, old)
+    )
+    return found if is_repeat else 0
+
+
+def _shared(new: Marks, old: Marks) -> tuple[int, bool]:
+    """How many of `new` are in `old`, and whether that is more than chance explains."""
     ordered = np.sort(old)
     found = new[ordered[np.searchsorted(ordered, new).clip(max=old.size - 1)] == new]
-    is_repeat = found.size and (
-        _are_too_many(np.unique(found).size, new.size * (_twins(ordered) + 2) / (old.size + 2))
-        or _starts_with_a_rare_run(new, old)
-    )
-    return found.size if is_repeat else 0
+    expected = new.size * (_twins(ordered) + 2) / (old.size + 2)
+    return found.size, found.size > 0 and _are_too_many(np.unique(found).size, expected)
+
+
+def _shares_runs(new: Marks, old: Marks) -> bool:
+    """Whether old rows stand in their order further down, as in a file with the newest first."""
+    if min(new.size, old.size) < _INNER_RUN:
+        return False
+    cut = new[: new.size - new.size % _INNER_RUN].reshape(-1, _INNER_RUN)
+    # Sorted files have long runs of equal rows in common by chance.
+    is_varied = np.count_nonzero(np.diff(cut), axis=1) > _INNER_RUN // 2
+    length = 1
+    while length < _INNER_RUN:
+        length, new, old = 2 * length, _doubled(new, length), _doubled(old, length)
+    return _shared(new[::_INNER_RUN][is_varied], old)[1]
+
+
+def _doubled(runs: Marks, length: int) -> Marks:
+    """From the marks of the runs of `length` rows, those of the runs that are twice as long."""
+    return mixed(3 * runs[:-length], runs[length:])
 
 
 def _twins(ordered: Marks) -> int:
@@ -79,7 +105,7 @@ def _starts_with_a_rare_run(new: Marks, old: Marks) -> bool:
     # Each mark comes to stand for the run of `length` rows that begins with it.
     length, first, runs = 1, new[:_LONGEST_RUN], old
     while min(first.size, runs.size) > length:
-        doubled = [mixed(3 * one[:-length], one[length:]) for one in (first, runs)]
+        doubled = [_doubled(one, length) for one in (first, runs)]
         if doubled[0][0] not in doubled[1]:
             break
         length, (first, runs) = 2 * length, doubled

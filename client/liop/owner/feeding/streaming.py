@@ -15,7 +15,7 @@ from itertools import groupby
 
 from liop import limits
 from liop.owner.feeding.cutting import Step
-from liop.owner.feeding.delivering import Courier, Delivered, Following
+from liop.owner.feeding.delivering import UNCHECKED, Courier, Delivered, Following, RepeatCheck
 from liop.owner.feeding.schedule import Schedule, reading_seconds, wait_out
 from liop.owner.reading.options import InMemoryFile
 from liop.owner.tables import SealedArray, TablesData
@@ -33,19 +33,23 @@ class _EndedError(Exception):
 
 
 class Stream:
-    """One source, for one table. `bookmarks` are those that the node has."""
+    """One source, for one table. `bookmarks` are those that the node has.
+
+    `check` is for the first delivery, which has the rows that the source began with.
+    """
 
     def __init__(
         self,
         courier: Courier,
         table: str,
         every_seconds: float | None,
+        check: RepeatCheck,
         bookmarks: dict[bytes, Bookmark] | None = None,
         *,
         anew: bool = False,
         from_start: bool = False,
     ) -> None:
-        self._courier, self._table = courier, table
+        self._courier, self._table, self._check = courier, table, check
         self._bookmarks, self._anew, self._from_start = bookmarks or {}, anew, from_start
         self._held: list[Step] = []
         self._held_bytes = 0
@@ -110,11 +114,14 @@ class Stream:
 
     def _turn(self, steps: Iterator[Step | None]) -> Iterator[Delivered]:
         def wait() -> None:
+            if self._check.seconds:
+                wait_out(start, self._reading_seconds + self._check.seconds)
             while not (self._schedule.is_time_to_send or self._is_full):
                 self._take(steps)
             self._schedule.wait_to_send()
 
         self._schedule.wait_to_read()
+        start = time.monotonic()
         self._waiting.append(len(self._held) - sum(self._waiting))
         yield from self._send(self._held[: self._waiting.popleft()], wait)
 
@@ -123,8 +130,8 @@ class Stream:
         keys, start = self._courier.served_keys([self._table]), time.monotonic()
         good, fault = self._before_a_fault(self._held[:], keys)
         if self._courier.is_private:
-            wait = functools.partial(wait_out, start, 2 * self._reading_seconds)
-            yield from self._send(good, wait, keys)
+            seconds = 2 * self._reading_seconds + self._check.seconds
+            yield from self._send(good, functools.partial(wait_out, start, seconds), keys)
         elif good:
             yield from self._send(good, lambda: None, keys)
         if fault:
@@ -156,11 +163,13 @@ class Stream:
         lots, bookmark = self._merged(steps), steps[-1][1] if steps else None
         after = self._bookmarks.get(bookmark.source) if bookmark else None
         place, sender = Following(bookmark, after, self._anew), self._courier.sender
+        # A bookmark shows by itself which rows are new.
+        check = UNCHECKED if after else self._check
         counted = sender.stored_rows + sender.rows_in_doubt
         try:
             keys = keys or self._courier.served_keys([self._table])
             delivered = self._courier.deliver(
-                lots, [self._table], place=place, keys=keys, wait=wait
+                lots, [self._table], place=place, keys=keys, check=check, wait=wait
             )
         except BaseException:
             # What may have arrived is never sent again, and nor is what follows its bookmark.
@@ -168,6 +177,7 @@ class Stream:
                 self._release(len(self._held if bookmark else steps))
             raise
         self._release(len(steps))
+        self._check = UNCHECKED
         if bookmark:
             self._bookmarks[bookmark.source], self._anew = bookmark, False
         if lots:
