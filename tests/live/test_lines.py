@@ -416,6 +416,12 @@ def test_a_row_is_not_passed_over_as_a_header():
     assert list(piped(io.BytesIO(b"x,y\np,2\n"), renaming)) == [b"x,y\np,2\n"]
     for header in (b"x,y\n", b",y\n", b"x,2024\n"):
         assert list(piped(io.BytesIO(header + b"1,2\n"), renaming)) == [header + b"1,2\n"]
-    for rows in (b"o,1\np,2\n", b"o,1\n", b"o,\np,2\n", b"o,yes\np,no\nq,yes\n"):
+    for rows in (
+        b"o,1\np,2\n",
+        b"o,1\n",
+        b"o,\np,2\n",
+        b"o,yes\np,no\nq,yes\n",
+        b"K1,1\n7,2\nK2,3\n",
+    ):
         with pytest.raises(InputError, match="looks like a row"):
             list(piped(io.BytesIO(rows), renaming))

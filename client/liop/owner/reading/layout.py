@@ -123,11 +123,13 @@ def is_data(first: Row, rest: Sequence[Row]) -> bool:
 
 
 def _is_like_a_row(header: Row, rest: Sequence[Row], options: SourceOptions) -> bool:
-    """Whether it has no word above the next row's numbers and dates, or else is data."""
+    """Whether it has no word above a column of numbers or dates, or else is data."""
     rest = [row for row in rest if row.filled != options.units_row]
     blanks = {"", *(options.missing or ()), *chain(*(options.missing_by_column or {}).values())}
-    pairs = zip(header.cells, rest[0].cells if rest else (), strict=False)
-    if above := [own for own, cell in pairs if NUMBER_OR_DATE.fullmatch(cell)]:
+    columns = zip(header.cells, *(row.cells for row in rest), strict=False)
+    filled = ((own, set(cells) - blanks) for own, *cells in columns)
+    above = [own for own, cells in filled if cells and all(map(NUMBER_OR_DATE.fullmatch, cells))]
+    if above:
         # pandas leaves the name of its index empty.
         is_an_index = above == header.cells[:1] == [""]
         if not is_an_index:
