@@ -70,13 +70,16 @@ PAIRS = {
     "a fifth ward": single("unit", lambda n: [WARDS[n % 4]], [["Psychiatry"]]),
     "the only ward": single("unit", lambda n: [""], [["Psychiatry"]]),
     "one code among NA": single(
-        "cause_code", lambda n: ["NA"], [["042"]], {"options": OPTIONS(missing=("",))}
+        "cause_code",
+        lambda n: ["NA"],
+        [["042"]],
+        {"options": OPTIONS(missing_by_column={"cause_code": ()})},
     ),
     "a region that tips the capitals": single(
         "region",
         lambda n: ["NA" if n < 100 else "APAC" if n < 140 else "EU"],
         [["APAC"]],
-        {"options": OPTIONS(missing=("",))},
+        {"options": OPTIONS(missing_by_column={"visits.region": ()})},
     ),
     "the only known ward": single("ward", lambda n: ["unassigned"], [["Burns"]]),
     "a fifth partner": Pair(

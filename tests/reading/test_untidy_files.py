@@ -143,7 +143,7 @@ def test_a_first_row_of_words_is_not_taken_for_a_header(save, init):
 
 def test_what_was_settled_holds_for_the_next_file(save, init):
     table = "patient_id;cost\n1;1.500\n2;2,5\n"
-    policy = init(save("Report\n\n" + table))
+    policy = init(save("Report\n\n" + table + "3;2.500\n4;0,5\n"))
     assert policy.source == {
         "decimal_comma": True,
         "thousands": ".",

@@ -1,11 +1,16 @@
 """The arguments of every command that reads the owner's files."""
 
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
+
+from liop_protocol.errors import InputError
 
 if TYPE_CHECKING:
     from liop.owner.reading import SourceOptions
+
+T = TypeVar("T")
 
 
 def add_source_arguments(parser: ArgumentParser) -> None:
@@ -33,6 +38,13 @@ def add_source_arguments(parser: ArgumentParser) -> None:
     add("--skip-lines", metavar="N", type=int, help="lines to pass over at the top")
     add("--delimiter", metavar="CHAR", type=_delimiter, help="one character, tab or spaces")
     add("--missing", metavar="TEXT", action="append", help="marks a missing value; repeatable")
+    add(
+        "--missing-in",
+        metavar="COLUMN=[TEXT]",
+        type=_marker,
+        action="append",
+        help="the same for one column, in which no other word is then guessed to be one",
+    )
     add("--decimal-comma", action=BooleanOptionalAction, help="whether 1,5 is one and a half")
     add("--thousands", metavar="CHAR", help="the separator in 1,000,000")
     add("--unit", metavar="COLUMN=UNIT", type=assignment, action="append", help="as in 70 kg")
@@ -60,10 +72,14 @@ def source_options(arguments: Namespace) -> "SourceOptions":
 
     given = {key: getattr(arguments, key, None) for key in SourceOptions.__struct_fields__}
     pairs = (spelled.rpartition("=") for spelled in arguments.date_format or ())
-    formats = {column: spelled for column, _, spelled in pairs}
+    formats = once_each("--date-format", ((column, spelled) for column, _, spelled in pairs))
     given["date_format"] = formats.pop("", None)
     given["date_format_by_column"] = formats or None
-    given["units"] = dict(arguments.unit or ()) or None
+    given["units"] = once_each("--unit", arguments.unit or ()) or None
+    markers: dict[str, list[str]] = {}
+    for column, marker in arguments.missing_in or ():
+        markers.setdefault(column, []).extend(filter(None, [marker]))
+    given["missing_by_column"] = markers or None
     given["units_row"] = None  # `liop init` has a flag of this name, and finds the cells itself.
     return SourceOptions.from_table(given, "the arguments")
 
@@ -73,6 +89,18 @@ def assignment(text: str) -> tuple[str, str]:
     if not column or not value:
         raise ArgumentTypeError("write the column's name, then =, then the value")
     return column, value
+
+
+def once_each(flag: str, pairs: Iterable[tuple[str, T]]) -> dict[str, T]:
+    found: dict[str, T] = {}
+    for name, value in pairs:
+        if found.setdefault(name, value) != value:
+            raise InputError(f"{flag} is given twice" + f" for {name!r}" * bool(name))
+    return found
+
+
+def _marker(text: str) -> tuple[str, str]:
+    return (text[:-1], "") if text[1:].endswith("=") else assignment(text)
 
 
 def _names(text: str) -> list[str]:

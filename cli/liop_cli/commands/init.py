@@ -4,7 +4,7 @@ from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from liop_cli.arguments.source import add_source_arguments, assignment, source_options
+from liop_cli.arguments.source import add_source_arguments, assignment, once_each, source_options
 from liop_cli.commands import Commands
 from liop_cli.printing import warn
 from liop_protocol.errors import InputError
@@ -91,19 +91,20 @@ def _init(arguments: Namespace) -> None:
     outputs.check((output, kinds.POLICY))
     if output.exists() and not arguments.force:
         raise InputError(f"{output} exists{_HINT}")
+    values, ranges = once_each("--values", arguments.values), once_each("--range", arguments.range)
     told = Told(
         options=source_options(arguments),
         person=arguments.person or (),
         each_row_is_one_person=arguments.each_row_is_one_person,
         public=arguments.public,
-        belongs_to=dict(arguments.belongs_to),
-        types=dict(arguments.type),
+        belongs_to=once_each("--belongs-to", arguments.belongs_to),
+        types=once_each("--type", arguments.type),
         forbid=arguments.forbid,
         keys=arguments.key_column,
         units_row=arguments.units_row,
-        values={column: _list(given) for column, given in arguments.values},
-        ranges={column: given.partition("..")[::2] for column, given in arguments.range},
-        max_rows=dict(arguments.max_rows),
+        values={column: _list(given) for column, given in values.items()},
+        ranges={column: given.partition("..")[::2] for column, given in ranges.items()},
+        max_rows=once_each("--max-rows", arguments.max_rows),
     )
     draft = write_draft(
         arguments.data, arguments.mode, arguments.name, told, arguments.unsafe_any_logic

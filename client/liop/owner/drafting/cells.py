@@ -1,10 +1,8 @@
 """A table's text, and counts over its values that are worked out for all columns at once."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import NamedTuple
 
-from liop.owner.drafting import names
 from liop.owner.reading.database import Database
 from liop.owner.reading.source import Source
 from liop.owner.reading.spellings import narrowed
@@ -13,7 +11,6 @@ from liop.owner.reading.spellings import narrowed
 MOST = 0.8
 # Past this, a query for each column costs less than counting columns that nobody asks about.
 TALL_ROWS = 50_000
-_MANY_VALUES = 20
 
 
 class Share(NamedTuple):
@@ -28,11 +25,6 @@ class Share(NamedTuple):
     @property
     def part(self) -> float:
         return self.rows / max(self.rows + self.other_rows, 1)
-
-    def part_but_for(self, doubt: int) -> float:
-        """The least that so many rows more or less could leave."""
-        total = self.rows + self.other_rows
-        return min(self.rows / max(total + doubt, 1), (self.rows - doubt) / max(total - doubt, 1))
 
     @property
     def is_all(self) -> bool:
@@ -104,21 +96,6 @@ class Cells:
         ):
             found[col][value] = rows
         return found
-
-    def may_be_one_persons(self, indexes: Iterable[int], condition: str) -> bool:
-        """Whether the rows with such a cell are one, or share an id that could be a person's."""
-        has_one = " OR ".join(
-            f"c{n} IN (SELECT value FROM {self.values} WHERE col = {n} AND {condition})"
-            for n in indexes
-        )
-        named = list(enumerate(self.source.names))
-        ids = [n for n, name in named if names.names_people(name, "")] or [
-            n
-            for n, name in named
-            if names.is_identifier(name) and self.share(n).values >= _MANY_VALUES
-        ]
-        counts = ", ".join(["count(*)", *(f"count(DISTINCT c{n})" for n in ids)])
-        return 1 in self.database.row(f"SELECT {counts} FROM {self.table} WHERE {has_one}")
 
     def pairs(self, one: int, other: int) -> tuple[int, int, int]:
         """Where both columns are filled: each one's different values, and the different pairs."""

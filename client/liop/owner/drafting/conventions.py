@@ -1,10 +1,14 @@
-"""Learns how the files spell missing values, numbers and dates."""
+"""Learns how the files spell missing values, numbers and dates, unless one person would decide."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 from liop.owner.drafting import names
 from liop.owner.drafting.cells import MOST, Cells
 from liop.owner.drafting.column_types import NEARLY_DATE
+from liop.owner.drafting.crowd import Crowd
+from liop.owner.drafting.doubts import questions
+from liop.owner.drafting.told import Told
 from liop.owner.reading.database import literal, literals
 from liop.owner.reading.delimited import DelimitedText
 from liop.owner.reading.options import SourceOptions
@@ -39,13 +43,14 @@ _IS_TYPED = (
     f"digits IS NOT NULL OR {NEARLY_DATE} OR lower(cell) IN ('true', 'false', 'yes', 'no') "
     r"OR regexp_matches(cell, '^[-+(<>=~≤≥]* ?\d')"
 )
-_MANY_ROWS = 10
 # From 1990 to 2050.
 _CLOCKS = {"unix": (6.3e8, 2.6e9), "unix_ms": (6.3e11, 2.6e12)}
+_NUMBER_FLAGS = "--decimal-comma or --no-decimal-comma, and --thousands"
 _UNMARKED = "NOT is_marker"
+_SEPARATED = "regexp_matches(digits, '[^0-9eE+-]')"
 
 
-def prepare(cells: Cells) -> None:
+def prepare(cells: Cells) -> Cells:
     parts = f"regexp_extract(cell, {literal(_QUANTITY)}, ['before', 'digits', 'after'])"
     is_bare = matches("cell", r"\d+(\.\d+)?")
     may_count = r"regexp_matches(cell, '^[-+.,\d\p{Sc}]')"
@@ -55,187 +60,255 @@ def prepare(cells: Cells) -> None:
         digits=f"CASE WHEN {is_bare} THEN cell ELSE nullif(parts.digits, '') END",
         unit="nullif(parts.before || parts.after, '')",
     )
+    return cells
 
 
-def learn_conventions(tables: Sequence[Cells], told: SourceOptions) -> SourceOptions:
-    """`told`, with what it leaves open filled in from the prepared tables."""
-    sure = set(told.missing or ())
+def learn_conventions(tables: Iterable[Cells], given: SourceOptions, told: Told) -> SourceOptions:
+    """`given`, with what it leaves open filled in from the prepared tables."""
+    crowds, sure = [Crowd(cells, None) for cells in tables], set(given.missing or ())
     doubtful: dict[str, tuple[str, ...]] = {}
     units: dict[str, str] = {}
     formats: dict[str, str] = {}
-    for cells in tables:
-        markers = cells.commonest("CASE WHEN is_marker THEN value END")
-        for index, found in markers.items():
-            sure |= found.keys() & SURE_MARKERS
-            if own := sorted(_doubtful_markers(cells, index, found, told)):
-                name = cells.source.names[index]
+    for crowd in crowds:
+        for index, name in enumerate(crowd.source.names):
+            sure |= _markers(crowd.cells, index) & {*SURE_MARKERS}
+            if own := [word for word, is_gap in _gaps(crowd, index, told).items() if is_gap]:
                 doubtful[name] = tuple(sorted({*own, *doubtful.get(name, ())}))
-        units |= _units(cells)
-        formats |= _clocks(cells)
-    shared = None
-    if told.date_format is None and told.timestamp_format is None:
-        shared, own_formats = _date_formats(tables)
-        formats |= own_formats
-    style = _PLAIN
-    if told.decimal_comma is None and told.thousands is None:
-        style = _number_style(tables)
-    return told.overridden_by(
+            if unit := _unit(crowd, index, told):
+                units[name] = unit
+            if clock := _clock(crowd, index, told):
+                formats[name] = clock
+    shared, own_formats = _date_formats(crowds, told)
+    if (style := _number_style(crowds) if _is_style_open(crowds, told) else _PLAIN) is None:
+        crowd, index = list(_separated(crowds))[-1]
+        raise InputError(
+            f"{_column(crowd, index)}: its separator could mark decimals or thousands; "
+            f"say which with {_NUMBER_FLAGS}"
+        )
+    return given.overridden_by(
         SourceOptions(
             missing=tuple(sorted(sure)) or None,
-            missing_by_column=doubtful | (told.missing_by_column or {}) or None,
+            missing_by_column=doubtful | (given.missing_by_column or {}) or None,
             date_format=shared,
-            date_format_by_column=formats | (told.date_format_by_column or {}) or None,
+            date_format_by_column=formats | own_formats | (given.date_format_by_column or {})
+            or None,
             decimal_comma=style.decimal_mark == "," or None,
             thousands=style.thousands,  # type: ignore[arg-type]
-            units=units | (told.units or {}) or None,
+            units=units | (given.units or {}) or None,
         )
     )
 
 
-def _doubtful_markers(
-    cells: Cells, index: int, found: Mapping[str, int], told: SourceOptions
-) -> set[str]:
-    """Those of the `found` words that stand for a missing value. One row must not decide many."""
-    name = cells.source.names[index]
-    is_plain = not (names.is_code(name) or names.is_label(name))
-    if is_plain and cells.share(index, _IS_TYPED, _UNMARKED).is_all:  # its type then shows them
-        return found.keys() & DOUBTFUL_MARKERS
-    markers, other = (found.keys() & _markers_beside(cells, index, doubt) for doubt in (0, 1))
-    if markers - {"NaN", "nan"} and cells.may_be_one_persons([index], _UNMARKED):
-        other = markers & {"NaN", "nan"}
-    if sum(found[word] for word in markers ^ other) < _MANY_ROWS:
-        return markers
-    if told.missing is None:
-        word = max(markers ^ other, key=found.__getitem__)
-        raise InputError(
-            f"{cells.source.label}, column {name!r}: one person decides whether {word} is a "
-            f"missing value. If it is, give --missing {word}, and if not, --missing ''"
-        )
-    return markers & other
+def doubts_about_conventions(crowds: Sequence[Crowd], told: Told) -> Iterator[str]:
+    """Where one person decides how the others' cells are read."""
+    for crowd in crowds:
+        for index in crowd.cells.indexes:
+            yield from _doubts_about_column(crowd, index, told)
+    yield from questions(
+        partial(_date_readings, crowds, told),
+        lambda place: (
+            f"the order of day and month in {_column(*place)}. "
+            "Give --date-format, as in --date-format %d/%m/%Y"
+        ),
+    )
+    yield from questions(
+        partial(_number_readings, crowds) if _is_style_open(crowds, told) else dict,
+        lambda place: f"what marks decimals in {_column(*place)}. Say which with {_NUMBER_FLAGS}",
+    )
 
 
-def _markers_beside(cells: Cells, index: int, doubt: int) -> Sequence[str]:
-    def part(condition: str, among: str = _UNMARKED) -> float:
-        return cells.share(index, condition, among).part_but_for(doubt)
+def _doubts_about_column(crowd: Crowd, index: int, told: Told) -> Iterator[str]:
+    name, where = crowd.source.names[index], _column(crowd, index)
+    yield from questions(
+        partial(_gaps, crowd, index, told),
+        lambda word: (
+            f"whether {word} is a missing value in {where}. If it is, give "
+            f"--missing-in '{name}={word}', and if nothing is, --missing-in '{name}='"
+        ),
+    )
+    yield from questions(
+        lambda: {index: _unit(crowd, index, told)},
+        lambda _: (
+            f"the unit of {where}. Give --unit '{name}=UNIT', or --type '{name}=category' to take "
+            "its cells as they are"
+        ),
+    )
+    yield from questions(
+        lambda: {index: _clock(crowd, index, told)},
+        lambda _: (
+            f"whether {where} counts the time since 1970. If so, give --date-format '{name}=unix' "
+            f"or '{name}=unix_ms', and if not, --type '{name}=integer'"
+        ),
+    )
 
+
+def _column(crowd: Crowd, index: int) -> str:
+    return f"{crowd.source.label}, column {crowd.source.names[index]!r}"
+
+
+def _markers(cells: Cells, index: int) -> set[str]:
+    return set(cells.commonest("CASE WHEN is_marker THEN value END")[index])
+
+
+def _gaps(crowd: Crowd, index: int, told: Told) -> dict[str, bool]:
+    """For each word in the column that may stand for a missing value, whether it does."""
+    if crowd.source.own(told.options.missing_by_column, index) is not None:
+        return {}
+    found = sorted(_markers(crowd.cells, index) & {*DOUBTFUL_MARKERS})
+    found = [word for word in found if crowd.has_any(index, f"value = {literal(word)}")]
+    markers = _markers_beside(crowd, index) if found else ()
+    return {word: word in markers for word in found}
+
+
+def _markers_beside(crowd: Crowd, index: int) -> Sequence[str]:
+    part = partial(crowd.part_of_rows, index, among=_UNMARKED)
+    if part(_IS_TYPED) > 0.5:
+        return DOUBTFUL_MARKERS
     # Where most rows say "None", a few people's codes must not turn them all into gaps.
     is_coded = part(matches("cell", r"\pL+[-_. ]?\d[\w.]*")) >= MOST
-    if part(_IS_TYPED) > 0.5 or (is_coded and part(_UNMARKED, "true") >= 0.5):
+    if is_coded and crowd.part_of_rows(index, _UNMARKED) >= 0.5:
         return DOUBTFUL_MARKERS
     # Among two capitals, NA is Namibia or North America. "None" is a level in many a category.
     has_words = part(f"NOT {matches('value', '[A-Z][A-Z]')}") > 1 - MOST + 1e-9
     return ("NA", "NaN", "nan") if has_words else ("NaN", "nan")
 
 
-def _quantities(cells: Cells) -> Iterator[int]:
-    for index, name in enumerate(cells.source.names):
-        is_named = names.is_code(name) or names.is_label(name) or names.is_telephone(name)
-        if not is_named and cells.share(index, "digits IS NOT NULL", _UNMARKED).is_most:
-            yield index
+def _is_quantity(crowd: Crowd, index: int) -> bool:
+    name = crowd.source.names[index]
+    is_named = names.is_code(name) or names.is_label(name) or names.is_telephone(name)
+    return not is_named and crowd.part_of_rows(index, "digits IS NOT NULL", _UNMARKED) >= MOST
 
 
-def _units(cells: Cells) -> dict[str, str]:
-    found, units = cells.commonest("unit"), {}
-    for index in _quantities(cells):
-        filled = cells.share(index, "true", _UNMARKED)
-        for unit, rows in list(found[index].items())[:1]:
-            if rows > filled.rows / 2 and rows >= sum(found[index].values()) * 0.9:
-                units[cells.source.names[index]] = unit
-    return units
+def _unit(crowd: Crowd, index: int, told: Told) -> str | None:
+    is_number = crowd.source.own(told.types, index) in (None, "integer", "decimal")
+    if crowd.source.own(told.options.units, index) is not None or not is_number:
+        return None
+    found = crowd.cells.commonest("unit")[index]
+    if not (found and _is_quantity(crowd, index)):
+        return None
+    for unit in found:
+        part = partial(crowd.part_of_rows, index, f"unit = {literal(unit)}")
+        if part(_UNMARKED) > 0.5 and part("unit IS NOT NULL") >= 0.9:
+            return unit
+    # Somebody may have so many units that the others' one is not among the commonest.
+    is_rare = crowd.part_of_rows(index, f"unit NOT IN ({literals(found)})", "unit IS NOT NULL")
+    return "" if is_rare >= 0.9 else None
 
 
-def _number_style(tables: Sequence[Cells]) -> Spelling:
-    styles, witness, semicolons = list(_NUMBER_STYLES), None, False
-    separated = "regexp_matches(digits, '[^0-9eE+-]')"
-    # The usual case needs none of the other styles tried.
-    if not any(map(_has_semicolons, tables)) and not any(
-        cells.share(index, matches("digits", number_pattern(_PLAIN)), separated).other_rows
-        for cells in tables
-        for index in _quantities(cells)
-    ):
+def _separated(crowds: Sequence[Crowd]) -> Iterator[tuple[Crowd, int]]:
+    """The quantities that have more than digits."""
+    for crowd in crowds:
+        for index in crowd.cells.indexes:
+            if _is_quantity(crowd, index) and crowd.has_any(index, _SEPARATED):
+                yield crowd, index
+
+
+def _fits(style: Spelling) -> str:
+    return matches("digits", number_pattern(style))
+
+
+def _all_fit(crowd: Crowd, index: int, style: Spelling) -> bool:
+    return not crowd.has_any(index, f"{_SEPARATED} AND NOT {_fits(style)}")
+
+
+def _is_style_open(crowds: Sequence[Crowd], told: Told) -> bool:
+    """The usual case needs none of the other styles tried, whoever is absent."""
+    if told.options.decimal_comma is not None or told.options.thousands is not None:
+        return False
+    return any(
+        _has_semicolons(crowd) or crowd.cells.share(index, _fits(_PLAIN), _SEPARATED).other_rows
+        for crowd in crowds
+        for index in crowd.cells.indexes
+    )
+
+
+def _number_style(crowds: Sequence[Crowd]) -> Spelling | None:
+    """None if it could be read in two ways."""
+    columns, styles, semicolons = list(_separated(crowds)), list(_NUMBER_STYLES), False
+    if not any(map(_has_semicolons, crowds)) and all(_all_fit(*one, _PLAIN) for one in columns):
         return _PLAIN
-    for cells in tables:
-        source = cells.source
-        for index in _quantities(cells):
-            if not cells.share(index, "true", separated).rows:
-                continue
-            fitting = [
-                style
-                for style in _NUMBER_STYLES
-                if cells.share(index, matches("digits", number_pattern(style)), separated).is_all
-            ]
-            is_text = isinstance(source, DelimitedText) and not isinstance(source, Sheet)
-            # In the other formats, a point may belong to a true number.
-            if fitting and (is_text or _PLAIN not in fitting):
-                styles = [style for style in styles if style in fitting]
-                witness = f"{source.label}, column {source.names[index]!r}"
-                semicolons = _has_semicolons(cells)
+    for crowd, index in columns:
+        fitting = [style for style in _NUMBER_STYLES if _all_fit(crowd, index, style)]
+        is_text = isinstance(crowd.source, DelimitedText) and not isinstance(crowd.source, Sheet)
+        # In the other formats, a point may belong to a true number.
+        if fitting and (is_text or _PLAIN not in fitting):
+            styles = [style for style in styles if style in fitting]
+            semicolons = _has_semicolons(crowd)
     # A point is a decimal point, except where semicolons hint at a country that writes 1.000.
     if not styles or (_PLAIN in styles and not semicolons):
         return _PLAIN
     marks = {style.decimal_mark for style in styles}
     is_open = len(marks) > 1 and any(style.thousands in (",", ".") for style in styles)
-    if is_open or (not semicolons and _rests_on_one_person(tables, styles[0])):
-        raise InputError(
-            f"{witness}: its separator could mark decimals or thousands; "
-            "say which with --decimal-comma or --no-decimal-comma, and --thousands"
-        )
-    return styles[0]
+    return None if is_open else styles[0]
 
 
-def _rests_on_one_person(tables: Sequence[Cells], style: Spelling) -> bool:
-    """Whether cells that may all be one person's rule out another way to read the others'."""
-    fits, separated = matches("digits", number_pattern(style)), "regexp_matches(digits, '[.,]')"
-    quantities = {cells: list(_quantities(cells)) for cells in tables}
-    for other in (one for one in _NUMBER_STYLES if one.decimal_mark != style.decimal_mark):
-        also = matches("digits", number_pattern(other))
-        shares = {
-            (cells, index): cells.share(index, also, f"{fits} AND {separated}")
-            for cells, indexes in quantities.items()
-            for index in indexes
-        }
-        deciding = [place for place, share in shares.items() if share.other_rows]
-        if any(share.rows for share in shares.values()) and len({n for n, _ in deciding}) == 1:
-            indexes = [index for _, index in deciding]
-            if deciding[0][0].may_be_one_persons(indexes, f"{fits} AND NOT {also}"):
-                return True
-    return False
+def _number_readings(crowds: Sequence[Crowd]) -> dict[tuple[Crowd, int], object]:
+    """Two styles with one decimal mark give the same number for a cell that fits both."""
+    style = _number_style(crowds)
+    return {
+        (crowd, index): style and (style.decimal_mark, _all_fit(crowd, index, style))
+        for crowd, index in _separated(crowds)
+        if _all_fit(crowd, index, style or _PLAIN)
+        or any(crowd.has_any(index, f"{_SEPARATED} AND {_fits(one)}") for one in _NUMBER_STYLES)
+    }
 
 
-def _has_semicolons(cells: Cells) -> bool:
-    return isinstance(cells.source, DelimitedText) and cells.source.layout.delimiter == ";"
+def _has_semicolons(crowd: Crowd) -> bool:
+    return isinstance(crowd.source, DelimitedText) and crowd.source.layout.delimiter == ";"
 
 
-def _date_formats(tables: Sequence[Cells]) -> tuple[str | None, dict[str, str]]:
+def _date_formats(crowds: Sequence[Crowd], told: Told) -> tuple[str | None, dict[str, str]]:
     """The format that all columns share, or else those of single columns."""
-    fitting = {}
-    for cells in tables:
-        for index, name in enumerate(cells.source.names):
-            if cells.share(index, _DAY_AND_MONTH, _UNMARKED).part > 0.5:
-                shares = {
-                    spelled: cells.share(
-                        index, f"{formatted_date('cell', spelled)} IS NOT NULL", _DAY_AND_MONTH
-                    ).rows
-                    for spelled in _DATE_FORMATS
-                }
-                if most := max(shares.values()):
-                    fitting[name] = {spelled for spelled, rows in shares.items() if rows == most}
+    fitting: dict[str, set[str]] = {}
+    for crowd, index in _dated(crowds, told):
+        if crowd.part_of_rows(index, _DAY_AND_MONTH, _UNMARKED) > 0.5:
+            fits = (f"{formatted_date('cell', one)} IS NOT NULL" for one in _DATE_FORMATS)
+            counts = crowd.rows(index, *(f"CASE WHEN {_DAY_AND_MONTH} THEN {n} END" for n in fits))
+            best = {
+                spelled
+                for place, spelled in enumerate(_DATE_FORMATS)
+                if counts.hold(partial(_is_highest, place))
+            }
+            fitting |= {crowd.source.names[index]: best} if best else {}
     shared = set(_DATE_FORMATS).intersection(*fitting.values())
     if len(shared) == 1:
         return shared.pop(), {}
     return None, {name: own.pop() for name, own in fitting.items() if len(own) == 1}
 
 
-def _clocks(cells: Cells) -> dict[str, str]:
-    """Seconds or milliseconds since 1970, as programs write a time into JSON."""
+def _is_highest(place: int, *counts: float) -> bool:
+    return counts[place] == max(counts) > 0
+
+
+def _dated(crowds: Sequence[Crowd], told: Told) -> Iterator[tuple[Crowd, int]]:
+    """The columns that have days and months in an order which is not declared."""
+    if told.options.date_format is None and told.options.timestamp_format is None:
+        for crowd in crowds:
+            for index in crowd.cells.indexes:
+                if crowd.has_any(index, _DAY_AND_MONTH):
+                    yield crowd, index
+
+
+def _date_readings(crowds: Sequence[Crowd], told: Told) -> dict[tuple[Crowd, int], str | None]:
+    shared, own = _date_formats(crowds, told)
     return {
-        name: clock
-        for index, name in enumerate(cells.source.names)
-        if names.is_time(name) and not cells.source.spelling(index).date_format
-        for clock, (low, high) in _CLOCKS.items()
-        if cells.share(
-            index, f"try_cast(cell AS DOUBLE) BETWEEN {low} AND {high}", _UNMARKED
-        ).is_most
-        # Such as 2024010112, which is an hour of a day.
-        and not cells.share(index, matches("cell", r"(19|20)\d\d[01]\d[0-3]\d.*"), _UNMARKED).is_all
+        (crowd, index): own.get(crowd.source.names[index], shared)
+        for crowd, index in _dated(crowds, told)
+        if not crowd.source.own(told.options.date_format_by_column, index)
     }
+
+
+def _clock(crowd: Crowd, index: int, told: Told) -> str | None:
+    """Seconds or milliseconds since 1970, as programs write a time into JSON."""
+    source, part = crowd.source, partial(crowd.part_of_rows, index, among=_UNMARKED)
+    is_told = told.options.date_format or source.own(told.options.date_format_by_column, index)
+    may_be_time = source.own(told.types, index) in (None, "date", "timestamp")
+    if is_told or not (may_be_time and names.is_time(source.names[index])):
+        return None
+    # Such as 2024010112, which is an hour of a day.
+    is_no_hour = f"{_UNMARKED} AND NOT " + matches("cell", r"(19|20)\d\d[01]\d[0-3]\d.*")
+    for clock, (low, high) in _CLOCKS.items():
+        is_within = f"try_cast(cell AS DOUBLE) BETWEEN {low} AND {high}"
+        if part(is_within) >= MOST and crowd.has_any(index, is_no_hour):
+            return clock
+    return None

@@ -1,14 +1,14 @@
-"""Shares of a table's people. Each has one vote in a column, which is split among their cells.
+"""Figures about a table's people, for the choices that `doubts` checks.
 
-What a private draft decides without noise it decides by these, so that a person who has many rows
-or many different values counts for no more than another. A *doubting* crowd gives each figure as
-one person more or less could leave it. Where the two crowds disagree, the draft stops.
+In a column each person has one vote, which is split among their cells. So whoever has many rows or
+many different values counts for no more than another.
 """
 
-import copy
-from typing import Self
+from collections.abc import Sequence
+from functools import cache, cached_property
 
 from liop.owner.drafting.cells import MOST, TALL_ROWS, Cells
+from liop.owner.drafting.doubts import Figures, Test
 from liop.owner.reading.spellings import Spelling, parsed
 
 # A share is of at least so many people, so that one or two are never most of a sparse column.
@@ -17,54 +17,146 @@ _QUORUM = 5
 _STRAY_PART, _STRAY_PEOPLE = 0.01, 3
 
 
+class Part:
+    """What meets a condition, out of that and the others, or out of a quorum if it is larger."""
+
+    def __init__(self, figures: Figures) -> None:
+        self.figures = figures
+
+    def __gt__(self, bound: float) -> bool:
+        return self.figures.hold(lambda *counts: _part(*counts) > bound)
+
+    def __ge__(self, bound: float) -> bool:
+        return self.figures.hold(lambda *counts: _part(*counts) >= bound)
+
+    def __lt__(self, bound: float) -> bool:
+        return not self >= bound
+
+
+def _part(met: float, others: float, quorum: float = 0) -> float:
+    return met / max(met + others, quorum, 1)
+
+
 class Crowd:
-    def __init__(self, cells: Cells, person: int | None) -> None:
-        self.cells, self.source = cells, cells.source
-        is_one_each = person is None or cells.share(person).values == cells.rows
-        self._person = None if is_one_each else parsed(f"c{person}", "category", Spelling())
+    def __init__(self, cells: Cells, person: int | None, owners: Cells | None = None) -> None:
+        """`person` is a column of `owners`, which has the same rows, or else of `cells`."""
+        self.cells, self.source, owners = cells, cells.source, owners or cells
+        self.person = person
+        self._is_one_each = person is None or owners.share(person).values == cells.rows
+        named = "NULL" if person is None else parsed(f"c{person}", "category", Spelling())
+        who = f"coalesce({named}, ' ' || rowid) AS person"
+        self._rows = f"(SELECT *, {who} FROM {cells.table})"
+        if owners is not cells:
+            self._rows = f"(FROM {cells.table} POSITIONAL JOIN (SELECT {who} FROM {owners.table}))"
+        self._run = cache(cells.database.run)
         self._tables: set[str] = set()
         self._answers: dict[str, dict[int, tuple[float, ...]]] = {}
-        self.doubt = 0  # in people
-        self._quorum = min(_QUORUM, cells.rows)
-        if self._person:
-            (self._quorum,) = cells.database.row(
-                f"SELECT count(*) FROM (SELECT DISTINCT c{person} FROM {cells.table} "
-                f"WHERE c{person} IS NOT NULL LIMIT {_QUORUM})"
-            )
 
-    def doubting(self) -> Self:
-        twin = copy.copy(self)
-        twin.doubt = 1
-        return twin
+    @cached_property
+    def _size(self) -> tuple[int, int]:
+        """The people, and the most rows that one has."""
+        if self._is_one_each:
+            return self.cells.rows, 1
+        people, most = self.cells.database.row(
+            f"SELECT count(*), max(n) FROM (SELECT count(*) AS n FROM {self._rows} GROUP BY person)"
+        )
+        return people, most
 
-    def part(self, index: int, condition: str = "true", among: str = "true") -> float:
-        met, others = self._votes(index, condition, among)
-        one_more = met / max(met + others + self.doubt, self._quorum, 1)
-        # In a table that is below the quorum, the quorum shrinks too.
-        quorum = self._quorum if self._quorum == _QUORUM else self._quorum - self.doubt
-        return min(one_more, max(met - self.doubt, 0) / max(met + others - self.doubt, quorum, 1))
+    def part(self, index: int, condition: str = "true", among: str = "true") -> Part:
+        """By votes."""
+        people, _ = self._size
+        sides = _sides(condition, among)
+        # Most conditions hold of no cell, and then nobody need be counted.
+        if not self.cells.share(index, condition, among).rows:
+            return Part(Figures((0, 0), (0, 0)))
+        votes = self.totals(index, *(f"sum(CASE WHEN {side} THEN votes END)" for side in sides))
+        taken = [f"count(*) FILTER ({side}) / greatest(count(value), 1)" for side in sides]
+        quorum, shrinks = min(_QUORUM, people), int(people <= _QUORUM)
+        query = self._by_person(index, [*taken, str(shrinks)], self._own(index))
+        return Part(self._figures((*votes, quorum), (1, 1, shrinks), query))
+
+    def part_of_rows(self, index: int, condition: str = "true", among: str = "true") -> Part:
+        share = self.cells.share(index, condition, among)
+        return Part(self._counts(index, (share.rows, share.other_rows), _sides(condition, among)))
+
+    def rows(self, index: int, *conditions: str) -> Figures:
+        """How many cells meet each."""
+        totals = tuple(self.cells.share(index, condition).rows for condition in conditions)
+        return self._counts(index, totals, [f"({one}) IS TRUE" for one in conditions])
+
+    def has_any(self, index: int, condition: str) -> bool:
+        return self.rows(index, condition).hold(bool)
+
+    def has_gap(self, index: int) -> bool:
+        query = self._by_person(index, ["count(*) - count(value)"], self._own(index))
+        gaps = self.cells.rows - self.cells.share(index).rows
+        return self._figures((gaps,), (self._size[1],), query).hold(bool)
+
+    def sharing(self, index: int) -> Figures:
+        """The different values, their holders beyond one each, and the rows beyond one each."""
+        cells, (_, most) = self.cells, self._size
+        values = cells.share(index).values
+        holders = (
+            f"(SELECT c{index} AS value, count(DISTINCT person) AS holders FROM {self._rows} "
+            "WHERE value IS NOT NULL GROUP BY value)"
+        )
+        shared = 0
+        if self._is_one_each:
+            shared = cells.share(index).rows - values
+        elif values < cells.share(index).rows:
+            ((shared,),) = self._run(f"SELECT sum(holders - 1) FROM {holders}")
+        alone, beside = (f"count(DISTINCT value) FILTER (holders {n})" for n in ("= 1", "> 1"))
+        query = self._by_person(index, [alone, beside, f"count(*) - {alone}"], holders)
+        return self._figures((values, shared, cells.rows - values), (most,) * 3, query)
 
     def is_nearly_all(self, index: int, condition: str, among: str = "true") -> bool:
-        met, others = self._votes(index, condition, among)
-        is_rest_few = others + self.doubt <= max(_STRAY_PART * (met + others), _STRAY_PEOPLE)
-        return is_rest_few and self.part(index, condition, among) >= MOST
+        def test(met: float, others: float, quorum: float = 0) -> bool:
+            is_rest_few = others <= max(_STRAY_PART * (met + others), _STRAY_PEOPLE)
+            return is_rest_few and _part(met, others, quorum) >= MOST
 
-    def variety(self, index: int) -> float:
-        """The number of different values, if each person has one."""
-        return self.totals(index, "sum(largest)")[0] - self.doubt
+        return self.part(index, condition, among).figures.hold(test)
+
+    def holds(self, index: int, test: Test, *aggregates: str) -> bool:
+        """Of totals over `values` from each of which one person takes 1 at most."""
+        return self._figures(self.totals(index, *aggregates), (1,) * len(aggregates)).hold(test)
+
+    def repeats(self, index: int, test: Test) -> bool:
+        """Of the different values, if each person has one, and the people beyond one for each."""
+        return self.holds(index, test, "sum(largest)", "sum(votes - largest)")
 
     def is_nearly_unique(self, index: int) -> bool:
-        people, values = self.totals(index, "sum(votes)", "sum(largest)")
-        return people + self.doubt <= 1.5 * values
+        return self.repeats(index, lambda values, more: more <= values / 2)
 
     def is_widely_shared(self, index: int) -> bool:
-        people, values = self.totals(index, "sum(votes)", "sum(largest)")
-        return people >= 5 * (values + self.doubt) > 0
+        return self.repeats(index, lambda values, more: more >= 4 * max(values, 1))
 
     def has_one_value_each(self, index: int) -> bool:
         """A tenth of the people may have two."""
-        squares, people = self.totals(index, "sum(squares)", "sum(votes)")
-        return people - squares + self.doubt <= max(0.05 * people, 1)
+        return self.holds(
+            index,
+            lambda people, split: split <= max(0.05 * people, 1),
+            "sum(votes)",
+            "sum(votes - squares)",
+        )
+
+    def years(self, *quantiles: tuple[int, float]) -> Figures:
+        """For each column and part, the year by which that part of its votes is reached."""
+        found = [self._year(index, part) for index, part in quantiles]
+        years, most, least = zip(*found, strict=True)
+        return Figures(years, most, least=least)
+
+    def _year(self, index: int, part: float) -> tuple[int, int, int]:
+        years = self._run(
+            "SELECT year(moment) AS year, sum(sum(votes)) OVER (ORDER BY year) "
+            f"FROM {self.values(index)} WHERE col = {index} AND year IS NOT NULL "
+            "GROUP BY year ORDER BY year"
+        )
+        (last, total), absent = years[-1], int(self._size[0] > 1)
+        usual, early, late = (
+            next((year for year, votes in years if votes >= wanted - 1e-6), last)
+            for wanted in (part * total, part * (total - absent), part * (total - absent) + absent)
+        )
+        return usual, usual - early, usual - late
 
     def totals(self, index: int, *aggregates: str) -> tuple[float, ...]:
         query = f"SELECT col, {', '.join(aggregates)} FROM {self.values(index)} GROUP BY col"
@@ -79,8 +171,8 @@ class Crowd:
         With the sum of each one's `votes`, the `largest` of them and the sum of their `squares`.
         """
         cells, is_tall = self.cells, self.cells.rows > TALL_ROWS
-        own = f"(FROM {cells.values} WHERE col = {index})" if is_tall else cells.values
-        if self._person is None:
+        own = self._own(index) if is_tall else cells.values
+        if self._is_one_each:
             return f"(SELECT *, rows AS votes, 1 AS largest, rows AS squares FROM {own})"
         table = f"{cells.table}_votes{index if is_tall else ''}"
         if table not in self._tables:
@@ -88,9 +180,9 @@ class Crowd:
             indexes = [index] if is_tall else list(cells.indexes)
             cells.database.run(
                 f"CREATE OR REPLACE TABLE {table} AS WITH held AS ("
-                f"SELECT person, col, value, count(*) AS n FROM (SELECT {self._person} AS person, "
+                f"SELECT person, col, value, count(*) AS n FROM (SELECT person, "
                 f"unnest({indexes}) AS col, unnest([{', '.join(f'c{n}' for n in indexes)}]) "
-                f"AS value FROM {cells.table}) WHERE value IS NOT NULL GROUP BY ALL) "
+                f"AS value FROM {self._rows}) WHERE value IS NOT NULL GROUP BY ALL) "
                 f"FROM {own} JOIN (SELECT col, value, sum(n / filled) AS votes, "
                 "max(n / filled) AS largest, sum((n / filled) ^ 2) AS squares FROM held JOIN ("
                 "SELECT person, col, sum(n) AS filled FROM held GROUP BY ALL) USING (person, col) "
@@ -98,9 +190,27 @@ class Crowd:
             )
         return table
 
-    def _votes(self, index: int, condition: str, among: str) -> tuple[float, ...]:
-        """For and against. Most conditions hold of no cell, and then nobody need be counted."""
-        if not self.cells.share(index, condition, among).rows:
-            return 0, 0
-        sides = (f"({among}) AND ({condition}) IS {side}" for side in ("TRUE", "NOT TRUE"))
-        return self.totals(index, *(f"sum(CASE WHEN {side} THEN votes END)" for side in sides))
+    def _own(self, index: int) -> str:
+        return f"(FROM {self.cells.values} WHERE col = {index})"
+
+    def _counts(self, index: int, totals: tuple[int, ...], conditions: list[str]) -> Figures:
+        taken = [f"count(value) FILTER ({condition})" for condition in conditions]
+        query = self._by_person(index, taken, self._own(index))
+        return self._figures(totals, (self._size[1],) * len(totals), query)
+
+    def _by_person(self, index: int, aggregates: list[str], values: str) -> str:
+        return (
+            f"SELECT person, [{', '.join(aggregates)}]::DOUBLE[] AS taken FROM (SELECT person, "
+            f"c{index} AS value FROM {self._rows}) LEFT JOIN {values} USING (value) GROUP BY person"
+        )
+
+    def _figures(self, totals: Sequence[float], most: Sequence[int], query: str = "") -> Figures:
+        if self._size[0] == 1:  # without them there are no rows, and so no draft
+            return Figures(totals, (0,) * len(totals))
+        return Figures(totals, most, (self._run, query) if query else None)
+
+
+def _sides(condition: str, among: str) -> list[str]:
+    """For and against."""
+    filled = f"value IS NOT NULL AND ({among})"
+    return [f"{filled} AND ({condition}) IS {side}" for side in ("TRUE", "NOT TRUE")]

@@ -10,7 +10,7 @@ from typing import Any
 from liop.owner.code_lists import read_code_list
 from liop.owner.drafting import lookups, names, words
 from liop.owner.drafting.keys import TableRelation
-from liop.owner.drafting.references import ColumnPlace
+from liop.owner.drafting.references import ColumnPlace, places_named
 from liop.owner.drafting.told import Told, columns_named
 from liop.owner.drafting.understanding import Opened, UnderstoodColumn
 from liop_protocol import limits
@@ -18,7 +18,6 @@ from liop_protocol.errors import InputError
 
 # Each listed value is a group with noise of its own, so a longer list is drawn instead.
 _MOST_KEYS_TAKEN = 1000
-
 Settled = dict[str, dict[int, UnderstoodColumn]]
 
 
@@ -40,17 +39,25 @@ def settle_columns(
                 settled[name][index] = _joined(
                     ColumnPlace(table, index), target, private and is_own
                 )
-    sources = {name: tables[name].cells.source for name in relations}
     public = {name: table for name, table in tables.items() if name not in relations}
-    for column, given in told.values.items():
-        for name, index in columns_named(column, sources):
-            settled[name][index] = _listed(_values(given, public))
-    for column, ends in told.ranges.items():
-        for name, index in columns_named(column, sources):
-            settled[name][index] = _ranged(ColumnPlace(tables[name], index), ends)
-    for column in told.forbid:
-        for name, index in columns_named(column, sources):
-            settled[name][index] = UnderstoodColumn("text", "You forbade it.")
+    for place, (flag, column) in _declared_by({n: tables[n] for n in relations}, told).items():
+        relation, own = relations[place.table.name], settled[place.table.name]
+        if flag == "--forbid":
+            own[place.column] = UnderstoodColumn("text", "You forbade it.")
+        elif place.column in (relation.person, *relation.keys):
+            raise InputError(f"{flag} is given for {place}, but a person or a key is forbidden")
+        elif flag == "--values":
+            own[place.column] = _listed(values := _values(told.values[column], public))
+            _require_not_missing(place, values or ())
+        else:
+            own[place.column] = _ranged(place, told.ranges[column])
+    for table in public.values():
+        source, hidden = table.cells.source, dict.fromkeys([*told.forbid, *told.keys], True)
+        table.notes.extend(
+            f"column {name!r} is not forbidden here, since the table is public"
+            for index, name in enumerate(source.names)
+            if source.own(hidden, index)
+        )
     for name, relation in relations.items():
         for index in relation.others:
             settled[name][index] = UnderstoodColumn("text", "It names people.")
@@ -60,6 +67,48 @@ def settle_columns(
         if relation.person is not None and not relation.belongs_to:
             settled[name][relation.person] = UnderstoodColumn("text", "Says whose row it is.")
     return settled
+
+
+def _declared_by(tables: Mapping[str, Opened], told: Told) -> dict[ColumnPlace, tuple[str, str]]:
+    """For each column, the one flag that settles it, and the name that it was given by."""
+    flags: dict[ColumnPlace, tuple[str, str]] = {}
+    declared = {"--values": told.values, "--range": told.ranges, "--forbid": told.forbid}
+    for flag, columns in declared.items():
+        found = {column: places_named(tables, column) for column in columns}
+        # TABLE.NAME overrules NAME.
+        for column in sorted(found, key=lambda column: -len(found[column])):
+            for place in found[column]:
+                earlier, other = flags.get(place, (flag, ""))
+                if earlier != flag or (found.get(other) == found[column] and flag != "--forbid"):
+                    raise InputError(f"give {earlier} {other} or {flag} {column}, not both")
+                flags[place] = flag, column
+    return flags
+
+
+def _require_not_missing(place: ColumnPlace, values: Sequence[str]) -> None:
+    options, source = place.table.options, place.table.cells.source
+    own = source.own(options.missing_by_column, place.column) or ()
+    if lost := {*(options.missing or ()), *own} & {*values}:
+        hint = f"; if it is none, give --missing-in '{place}='" * (min(lost) in own)
+        raise InputError(f"--values lists {min(lost)!r}, which {place} reads as missing{hint}")
+
+
+def require_heeded(table: Opened, columns: Sequence[UnderstoodColumn], told: Told) -> None:
+    """Of the flags that say how to read a column. With a SELECT they may be about its files."""
+    source, options = table.cells.source, told.options
+    for index, column in enumerate(columns) if options.select is None else ():
+        kind, formats = source.own(told.types, index), options.date_format_by_column
+        for flag, is_given, kinds in (
+            (f"--type {kind}", kind not in (None, "text"), (kind,)),
+            ("--unit", source.own(options.units, index), ("integer", "decimal")),
+            ("--date-format", source.own(formats, index), ("date", "timestamp")),
+        ):
+            if is_given and column.identifies:
+                name = source.names[index]
+                table.notes.append(f"column {name!r} is forbidden, in spite of {flag}")
+            elif is_given and column.kind not in kinds:
+                place = ColumnPlace(table, index)
+                raise InputError(f"{flag} is given for {place}, which is read as {column.kind}")
 
 
 def with_unit(column: UnderstoodColumn, unit: str | None) -> UnderstoodColumn:

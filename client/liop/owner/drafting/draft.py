@@ -42,6 +42,8 @@ def write_draft(
 ) -> DraftedPolicy:
     if unsafe_any_logic and mode != "screened":
         raise InputError("--unsafe-any-logic is for a screened tool, so add --mode screened")
+    if told.keys and mode == "screened":
+        raise InputError("--key-column is for a private tool's SQL; --forbid hides a column")
     if mode not in TOOLS:
         raise InputError(f"the mode is 'private' or 'screened', not {mode!r}")
     if name is not None and not re.fullmatch(NAME, name):
@@ -117,8 +119,11 @@ def _check_columns(tables: Mapping[str, Opened], told: Told) -> None:
     sources = {name: table.cells.source for name, table in tables.items()}
     if sum(len(source.names) for source in sources.values()) > limits.MAX_COLUMNS:
         raise InputError(f"all tables together have at most {limits.MAX_COLUMNS} columns")
-    for column in told.read_columns if told.options.select is None else ():
-        columns_named(column, sources)
+    for column in told.read_columns:
+        # With a SELECT, these flags may be about the files' columns too.
+        files = [cells for table in tables.values() for cells in table.files.values()]
+        if not any(cells.source.own({column: True}, n) for cells in files for n in cells.indexes):
+            columns_named(column, sources)
 
 
 def _understand(
@@ -128,12 +133,15 @@ def _understand(
     if "" in told.max_rows and len(relations) > 1:
         raise InputError("with several tables, write --max-rows TABLE=ROWS")
     bounds = {table_named(n or min(relations), relations): told.max_rows[n] for n in told.max_rows}
+    if len(bounds) < len(told.max_rows):
+        raise InputError("--max-rows is given twice for one table")
     understood = {}
     for name, relation in relations.items():
         table, person = tables[name], relation.person
-        columns = understand_columns(table, person, settled[name], private=private)
+        columns = understand_columns(table, relation.crowd, settled[name], private=private)
         if person is not None and not relation.belongs_to:
             require_every_person(table, person, private=private)
+        declarations.require_heeded(table, columns, told.for_reading(name))
         units = told.for_reading(name).options.units
         columns = [
             declarations.with_unit(column, table.cells.source.own(units, index))

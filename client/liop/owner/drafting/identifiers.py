@@ -1,6 +1,6 @@
 """Which columns point at people, by their names or by their values."""
 
-from functools import cache
+from functools import cache, partial
 from importlib import resources
 
 from liop.owner.drafting import names
@@ -62,17 +62,20 @@ def many_have_personal_names(crowd: Crowd, index: int) -> bool:
     """The commonest values have no say: "In patient" is like a name, and "None" stands for one."""
     if not crowd.cells.share(index, _HAS_GIVEN_NAME).rows or crowd.part(index, _IS_WORDS) < 0.5:
         return False
-    (people,) = crowd.totals(index, "sum(votes)")
-    for condition, commonest, part in ((_IS_FULL_NAME, 1, 1 / 3), (_HAS_GIVEN_NAME, 2, 0.7)):
-        named, others = crowd.totals(
+    return any(
+        crowd.holds(
             index,
+            partial(_are_many, part),
             _votes_beyond(commonest, condition),
             _votes_beyond(1, f"{_IS_WORDS} AND NOT ({condition})"),
+            "sum(votes)",
         )
-        named, others = named - crowd.doubt, others + crowd.doubt
-        if named >= max((named + others) * part, people * _FEWEST_NAMED_PART, _FEWEST_NAMED):
-            return True
-    return False
+        for condition, commonest, part in ((_IS_FULL_NAME, 1, 1 / 3), (_HAS_GIVEN_NAME, 2, 0.7))
+    )
+
+
+def _are_many(part: float, named: float, others: float, people: float) -> bool:
+    return named >= max((named + others) * part, people * _FEWEST_NAMED_PART, _FEWEST_NAMED)
 
 
 def _votes_beyond(commonest: int, condition: str) -> str:
@@ -100,28 +103,20 @@ def is_named_birth_date(cells: Cells | Crowd, index: int) -> bool:
     return names.is_birth(cells.source.names[index]) and cells.part(index, dates) > 0.5
 
 
-def birth_dates(crowd: Crowd, dated: list[int]) -> set[int]:
-    """Of the `dated` columns, those with one day for each person, long ago or before the rest."""
-    dated = [index for index in dated if crowd.part(index, "moment IS NOT NULL") > 0.5]
-    years = [
-        row
-        for values in set(map(crowd.values, dated))
-        for row in crowd.cells.database.run(
-            "SELECT col, min(year) FILTER (part >= 0.1 + shift), "
-            "min(year) FILTER (part >= 0.5 + shift), min(year) FILTER (part >= 0.9 - shift) "
-            "FROM (SELECT col, year(moment) AS year, "
-            f"least({crowd.doubt} / sum(sum(votes)) OVER (PARTITION BY col), 0.1) AS shift, "
-            "sum(sum(votes)) OVER (PARTITION BY col ORDER BY year) "
-            "/ sum(sum(votes)) OVER (PARTITION BY col) AS part "
-            f"FROM {values} WHERE col IN {dated} GROUP BY col, year) GROUP BY col"
-        )
-    ]
-    middles = [middle for _, _, middle, _ in years]
-    found = set()
-    for index, early, middle, late in years:
-        is_old = middle < 2000 and late - early >= 8 and crowd.variety(index) >= 5
-        is_earliest = middle == min(middles) <= max(middles) - 12
-        is_day = (is_old or is_earliest) and crowd.part(index, "moment::TIME = '00:00'") >= MOST
-        if is_day and crowd.has_one_value_each(index):
-            found.add(index)
-    return found
+def holds_birth_dates(crowd: Crowd, index: int, dated: list[int]) -> bool:
+    """Whether it has one day for each person, long ago or before the other `dated` columns."""
+    if index not in dated or not crowd.part(index, "moment IS NOT NULL") > 0.5:
+        return False
+    if not (
+        crowd.part(index, "moment::TIME = '00:00'") >= MOST and crowd.has_one_value_each(index)
+    ):
+        return False
+    if crowd.years((index, 0.5)).hold(lambda middle: middle < 2000):
+        is_wide = crowd.years((index, 0.1), (index, 0.9)).hold(lambda low, high: high - low >= 8)
+        if is_wide and crowd.repeats(index, lambda values, _: values >= 5):
+            return True
+    others = [n for n in dated if n != index and crowd.part(n, "moment IS NOT NULL") > 0.5]
+    middles = [crowd.years((index, 0.5), (other, 0.5)) for other in others]
+    return any(pair.hold(lambda own, other: own <= other - 12) for pair in middles) and all(
+        pair.hold(lambda own, other: own <= other) for pair in middles
+    )

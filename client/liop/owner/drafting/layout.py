@@ -45,6 +45,7 @@ _INTRODUCTION = (
     "as keyed hashes; look for identifiers that this draft missed. "
     "Delete a column to leave it out.",
 )
+_BY_COLUMN = ("missing_by_column", "units", "date_format_by_column")
 _COST = "What drawing the dictionary cost. It is charged once. Keep it with what was drawn."
 _REMARKS = {
     "person": "REVIEW: does this column say whose row it is? If not, draft again.",
@@ -105,7 +106,7 @@ def _keys(keys: Mapping[str, object]) -> Iterator[str]:
 def _source(prefix: str, table: Opened) -> Iterator[str]:
     keys, source = table.options.to_table(), table.cells.source
     types = keys.pop("types", {})
-    for key in ("units", "date_format_by_column") if table.options.select is None else ():
+    for key in _BY_COLUMN if table.options.select is None else ():
         # The owner's flags were for all tables.
         given = keys.pop(key, {})
         if own := {n: one for i, n in enumerate(source.names) if (one := source.own(given, i))}:

@@ -34,6 +34,15 @@ def find_person(
     return None
 
 
+def person_in_file(cells: Cells, file_name: str, selected: str) -> int | None:
+    """In a file that a SELECT reads, whose result has the person in the column `selected`."""
+    named = list(enumerate(cells.source.names))
+    found = [n for n in cells.indexes if cells.source.own({selected: True}, n)]
+    found += [n for n, name in named if names.names_people(name, file_name)]
+    ids = [n for n, name in named if names.is_id(name) and cells.share(n).values > _FEW_VALUES]
+    return next(iter(found + sorted(ids, key=lambda n: cells.share(n).values)), None)
+
+
 def has_rival(
     cells: Cells, person: int, ignored: Collection[int], keys: Collection[int] = ()
 ) -> bool:

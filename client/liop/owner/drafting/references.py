@@ -1,17 +1,17 @@
 """Which columns hold another table's keys, by their names and by their values."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from liop.owner.drafting import names
 from liop.owner.drafting.cells import MOST
 from liop.owner.drafting.crowd import Crowd
+from liop.owner.drafting.told import columns_named
 from liop.owner.drafting.understanding import Opened
 
 # Without a likeness of names, it takes so many values, and this part of the rows, in common.
-_TELLING_VALUES, _TELLING_PART = 5, 0.9
-_LIKELY_PART = 0.5  # against a public table, where the people then vote
-_MOST_HOLDERS = 1.005  # of a key's value, on average
+_TELLING_VALUES, TELLING_PART = 5, 0.9
+_MOST_SHARED = 0.005  # of a key's values
 
 
 class ColumnPlace(NamedTuple):
@@ -56,6 +56,11 @@ def places(table: Opened) -> list[ColumnPlace]:
     return [ColumnPlace(table, index) for index in table.cells.indexes]
 
 
+def places_named(tables: Mapping[str, Opened], name: str) -> list[ColumnPlace]:
+    sources = {own: table.cells.source for own, table in tables.items()}
+    return [ColumnPlace(tables[own], index) for own, index in columns_named(name, sources)]
+
+
 def own_keys(
     table: Opened, is_key: Callable[[ColumnPlace], bool] = lambda place: place.is_unique
 ) -> list[ColumnPlace]:
@@ -70,29 +75,25 @@ def own_keys(
     return sorted(found, key=lambda place: -names.refers_to(place.stem, "id", table.name))
 
 
-def references(
-    table: Opened, targets: Iterable[ColumnPlace], *, are_public: bool = False
-) -> Iterator[Reference]:
-    """Those that the names suggest, whatever their values, and those that the values show."""
+def possible_references(table: Opened, targets: Iterable[ColumnPlace]) -> Iterator[Reference]:
+    """Those that the names suggest, whatever their values, and words that have one in common."""
     for target in targets:
         for source in places(table):
-            if source.table is target.table and source.column == target.column:
-                continue
-            if names.is_unnamed(source.name) or names.is_unnamed(target.name):
+            if source == target or names.is_unnamed(source.name) or names.is_unnamed(target.name):
                 continue
             likeness = names.refers_to(source.stem, target.stem, target.table.name)
-            if likeness:
-                yield compared(source, target, likeness)
-            # Against a public table, how many different values people have must decide nothing.
-            elif _is_telling(target) and (_is_words(source) if are_public else _is_telling(source)):
-                found = compared(source, target)
-                if found.part >= (_LIKELY_PART if are_public else _TELLING_PART):
+            if likeness or (_is_words(source) and _is_words(target)):
+                found = compared(source, target, likeness)
+                if likeness or found.rows:
                     yield found
 
 
 def ties(table: Opened, targets: Iterable[ColumnPlace]) -> Iterator[Reference]:
     """The references that are sure enough to say whose a row is."""
-    return (one for one in references(table, targets) if not _may_be_chance(one))
+    for one in possible_references(table, targets):
+        is_shown = one.part >= TELLING_PART and all(map(seems_telling, (one.source, one.target)))
+        if (one.likeness or is_shown) and not _may_be_chance(one):
+            yield one
 
 
 def _may_be_chance(reference: Reference) -> bool:
@@ -105,7 +106,7 @@ def _may_be_chance(reference: Reference) -> bool:
     if source.stem == target.stem and names.names_people(source.stem, ""):
         return False
     filled = source.table.cells.share(source.column)
-    may_count = filled.values >= _TELLING_PART * filled.rows
+    may_count = filled.values >= TELLING_PART * filled.rows
     if not names.is_named_after(source.stem, target.table.name):
         return may_count or not names.may_be_key(target.stem)
     if may_count and names.is_named_after(source.stem, source.table.name):
@@ -127,18 +128,19 @@ def _counts_rows(place: ColumnPlace) -> bool:
 def holds_values_of(source: ColumnPlace, target: ColumnPlace) -> bool:
     """Whatever its name. Numbers from 1 up hold any quantity, and so show nothing."""
     is_from_one = target.table.cells.share(target.column, "number BETWEEN 0 AND 9").values > 2
-    return not is_from_one and compared(source, target).part >= _TELLING_PART
+    return not is_from_one and compared(source, target).part >= TELLING_PART
 
 
-def holds_people(crowd: Crowd, source: ColumnPlace, anchors: Iterable[ColumnPlace]) -> bool:
+def holds_people(
+    crowd: Crowd, source: ColumnPlace, anchors: Iterable[tuple[Crowd, ColumnPlace]]
+) -> bool:
     """Whether most people have some person's id in it."""
-    for target in anchors:
+    for above, target in anchors:
         is_alike = names.refers_to(source.stem, target.stem, target.table.name)
-        part = (
-            crowd.part(source.column, is_value_of(target)) if is_alike or _is_telling(target) else 0
-        )
-        if part > (0.5 if is_alike else MOST):
-            return True
+        if is_alike or _is_words(target):
+            is_held = crowd.part(source.column, is_value_of(target)) > (0.5 if is_alike else MOST)
+            if is_held and (is_alike or is_telling(above, target)):
+                return True
     return False
 
 
@@ -157,32 +159,22 @@ def compared(source: ColumnPlace, target: ColumnPlace, likeness: int = 0) -> Ref
     return Reference(source, target, likeness, rows)
 
 
-def is_one_persons(place: ColumnPlace, person: int) -> bool:
-    """Stricter than sealing's check, so that it passes."""
-    if place.is_unique:
-        return True
-    _, values, pairs = place.table.cells.pairs(person, place.column)
-    return pairs <= values * _MOST_HOLDERS
+def is_one_persons(crowd: Crowd, index: int) -> bool:
+    """Whether each value is. Stricter than sealing's check, so that it passes."""
+    return crowd.sharing(index).hold(lambda values, shared, _: shared <= values * _MOST_SHARED)
 
 
-def is_one_persons_but_for_one(place: ColumnPlace, person: int) -> bool:
-    """Whether it would be, without the person who shares most of its values with others."""
-    if place.is_unique:
-        return True
-    cells = place.table.cells
-    _, values, pairs = cells.pairs(person, place.column)
-    (shared,) = cells.database.row(
-        "SELECT coalesce(max(n), 0) FROM (SELECT count(*) AS n FROM (FROM ("
-        f"SELECT DISTINCT c{person} AS who, c{place.column} AS value FROM {cells.table} "
-        "WHERE value IS NOT NULL) QUALIFY count(*) OVER (PARTITION BY value) > 1) GROUP BY who)"
-    )
-    return bool(pairs - shared <= values * _MOST_HOLDERS)
-
-
-def _is_telling(place: ColumnPlace) -> bool:
+def is_telling(crowd: Crowd, place: ColumnPlace) -> bool:
     """Any two columns of small numbers have values in common."""
-    return _is_words(place) and place.table.cells.share(place.column).values >= _TELLING_VALUES
+    if not _is_words(place) or crowd.part_of_rows(place.column, "number IS NOT NULL") >= MOST:
+        return False
+    return crowd.sharing(place.column).hold(lambda values, *_: values >= _TELLING_VALUES)
+
+
+def seems_telling(place: ColumnPlace) -> bool:
+    """In a public table, or before the people are known."""
+    return is_telling(Crowd(place.table.cells, None), place)
 
 
 def _is_words(place: ColumnPlace) -> bool:
-    return place.table.types[place.column].kind in ("text", "category") and not place.is_numeric
+    return place.table.types[place.column].kind in ("text", "category")

@@ -1,10 +1,19 @@
 """Finds the person whom several tables share, and how the tables join. Doubt stops it."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 from liop.owner.drafting import names, people
 from liop.owner.drafting.cells import MOST
-from liop.owner.drafting.keys import TableRelation, mark_keys, possible_lookups, voted_lookups
+from liop.owner.drafting.crowd import Crowd
+from liop.owner.drafting.keys import (
+    TableRelation,
+    mark_keys,
+    mark_lookups,
+    mark_others,
+    possible_lookups,
+)
+from liop.owner.drafting.links import ask_about_link, ask_about_person
 from liop.owner.drafting.references import (
     ColumnPlace,
     Reference,
@@ -13,10 +22,11 @@ from liop.owner.drafting.references import (
     is_one_persons,
     own_keys,
     places,
+    places_named,
     ties,
 )
-from liop.owner.drafting.told import Told, columns_named
-from liop.owner.drafting.understanding import Opened
+from liop.owner.drafting.told import Told
+from liop.owner.drafting.understanding import Opened, ask_about_reading
 from liop_protocol.errors import InputError
 
 _FLAGS = (
@@ -28,27 +38,52 @@ _FLAGS = (
 def relate(
     private: Mapping[str, Opened], public: Sequence[Opened], told: Told
 ) -> dict[str, TableRelation]:
+    possible = {name: possible_lookups(table, public) for name, table in private.items()}
     found = {
-        name: TableRelation(lookups=_lookups(table, public)) for name, table in private.items()
+        name: TableRelation(table, lookups=_likely_lookups(possible[name]))
+        for name, table in private.items()
     }
-    sources = {name: table.cells.source for name, table in private.items()}
-
-    def named(name: str) -> list[ColumnPlace]:
-        return [ColumnPlace(private[table], index) for table, index in columns_named(name, sources)]
-
-    told_columns = [place for name in (*told.keys, *told.forbid) for place in named(name)]
+    named = partial(places_named, private)
     if told.each_row_is_one_person:
         if len(private) > 1:
             raise InputError("several private tables need --person, to find a person in each")
-        for name, table in private.items():
+        anchors = []
+        for table in private.values():
             table.notes.extend(people.doubts_about_rows(table.cells))
-            found[name].lookups = voted_lookups(table, found[name], public, told_columns)
-        return found
-    links = {
-        source.table.name: compared(source, _sole(target, named(target)))
-        for key, target in told.belongs_to.items()
-        for source in [_sole(key, named(key))]
-    }
+    else:
+        anchors = _find_people(private, found, told, public)
+    for place in (place for name in told.keys for place in named(name)):
+        found[place.table.name].keys.add(place.column)
+    typed = [
+        place
+        for table in private.values()
+        for place in places(table)
+        if table.cells.source.own(table.told_types, place.column) not in (None, "text")
+    ]
+    declared = (*told.keys, *told.forbid, *told.values, *told.ranges)
+    settled = [*typed, *(place for name in declared for place in named(name))]
+    for name, own in found.items():
+        ask_about_reading(own.table, own.crowd, told.for_reading(name))
+        mark_lookups(own, possible[name], settled)
+        if len(private) > 1:
+            mark_others(own, anchors, settled)
+    if anchors:
+        mark_keys(found, settled)
+    return found
+
+
+def _find_people(
+    private: Mapping[str, Opened],
+    found: Mapping[str, TableRelation],
+    told: Told,
+    public: Sequence[Opened],
+) -> list[tuple[Crowd, ColumnPlace]]:
+    """Gives each table its person. Returns the columns that the others were sought by."""
+    named, links = partial(places_named, private), dict[str, Reference]()
+    for key, target in told.belongs_to.items():
+        link = compared(_sole(key, named(key)), _sole(target, named(target)))
+        if links.setdefault(link.source.table.name, link) != link:
+            raise InputError(f"whose rows {link.source.table.name} has is given twice")
     persons: dict[str, ColumnPlace] = {}
     given = [named(name) for name in told.person]
     settled = {*links, *(one[0].table.name for one in given if len(one) == 1)}
@@ -70,15 +105,12 @@ def relate(
             if not told.person or (meant != given and table.name not in settled):
                 _refuse_rivals(person, own)
     _link(private, found, links)
+    crowds = [(found[anchor.table.name].crowd, anchor) for anchor in anchors]
     for table in unlinked:
         _refuse_own_people(table, found[table.name], anchors)
-    for place in (place for name in told.keys for place in named(name)):
-        found[place.table.name].keys.add(place.column)
-    for name, table in private.items():
-        found[name].lookups = voted_lookups(table, found[name], public, told_columns)
-    for table in private.values():
-        mark_keys(table, private, found, anchors, told_columns)
-    return found
+        if table.name not in persons:
+            ask_about_person(found[table.name], crowds)
+    return crowds
 
 
 def _sole(name: str, found: list[ColumnPlace]) -> ColumnPlace:
@@ -106,13 +138,13 @@ def _meant(found: list[ColumnPlace], settled: Collection[str]) -> list[ColumnPla
     return registers
 
 
-def _lookups(table: Opened, public: Sequence[Opened]) -> dict[int, ColumnPlace]:
+def _likely_lookups(possible: Sequence[Reference]) -> dict[int, ColumnPlace]:
     """A first guess, of the columns that need not be taken for people."""
     return {
         one.source.column: one.target
-        for one in possible_lookups(table, public)
+        for one in possible
         if one.rows
-        or not table.cells.share(one.source.column).rows
+        or not one.source.table.cells.share(one.source.column).rows
         or names.is_code(one.source.name)
         if one.likeness or one.part >= MOST
     }
@@ -218,7 +250,7 @@ def _refuse_own_people(table: Opened, own: TableRelation, anchors: Sequence[Colu
             people.could_name_people(table.cells, place.column)
             and not people.is_only_a_code(table.cells, place.column)
             and not people.counts_within(table.cells, own.person, place.column)
-            and not is_one_persons(place, own.person)
+            and not is_one_persons(own.crowd, place.column)
         )
     ]
     if rivals:
@@ -272,20 +304,14 @@ def _link(
             raise InputError(_why_unlinked(tables[waiting[0]], nearest.get(waiting[0]), found))
         for link in whole:
             _follow(link, found)
+            if link.source.table.name not in told:
+                parents = [own for name, own in found.items() if name not in waiting]
+                ask_about_link(link, found[link.source.table.name], parents)
 
 
 def _best_link(links: list[Reference]) -> Reference:
     """Such as a transfer from one account to another, a row with two is two people's."""
     best = max(links, key=lambda one: (one.rows, one.likeness))
-    # Of two tables that would do, a few rows with a gap must not choose.
-    first = max(
-        (one for one in links if one.rows >= MOST * best.rows), key=lambda one: one.likeness
-    )
-    if first.target.table is not best.target.table:
-        raise InputError(
-            f"both {first.source} and {best.source} lead to people; say whose a row is with "
-            f"--belongs-to {best.source}={best.target}"
-        )
     for other in links:
         if other.target == best.target and other != best and other[2:] == best[2:]:
             raise InputError(

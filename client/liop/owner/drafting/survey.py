@@ -85,9 +85,9 @@ class _Survey:
         self._size = size = sizes.draw_size(purse, weight, people, likely_one_each=one_each)
         if table.person is not None:
             keys["max_rows_per_person"] = size.rows_per_person
-        if not self._private:
+        if not (self._private or table.max_rows):
             return
-        if size.typical_rows:
+        if size.typical_rows and self._private:
             keys["typical_rows"] = min(size.typical_rows, table.max_rows or size.typical_rows)
         keys["max_rows"] = table.max_rows or size.max_rows
         if self.cells.rows > keys["max_rows"]:

@@ -13,6 +13,7 @@ from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import ColumnType
 
 T = TypeVar("T")
+_EACH_ROW = "--each-row-is-one-person"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,8 +35,21 @@ class Told:
     max_rows: Mapping[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.person and self.each_row_is_one_person:
-            raise InputError("give --person or --each-row-is-one-person, not both")
+        options, each_row = self.options, self.each_row_is_one_person
+        for is_given, flag, other in (
+            (self.person and each_row, "--person", _EACH_ROW),
+            (self.belongs_to and each_row, "--belongs-to", _EACH_ROW),
+            (
+                options.skip_rows_without_person and each_row,
+                "--skip-rows-without-person",
+                _EACH_ROW,
+            ),
+            (self.units_row and options.header is False, "--units-row", "--no-header"),
+        ):
+            if is_given:
+                raise InputError(f"give {flag} or {other}, not both")
+        if options.unsafe_trust_select and options.select is None:
+            raise InputError("--unsafe-trust-select is for a SELECT, so add --select")
         if unknown := set(self.types.values()) - set(get_args(ColumnType)):
             raise InputError(
                 f"{unknown.pop()!r} is none of the types {', '.join(get_args(ColumnType))}"
@@ -45,6 +59,7 @@ class Told:
         """With the columns of this table under their own names."""
         options = replace(
             self.options,
+            missing_by_column=_own(self.options.missing_by_column, table) or None,
             units=_own(self.options.units, table) or None,
             date_format_by_column=_own(self.options.date_format_by_column, table) or None,
         )
@@ -53,7 +68,8 @@ class Told:
     @property
     def read_columns(self) -> list[str]:
         options = self.options
-        return [*self.types, *(options.units or {}), *(options.date_format_by_column or {})]
+        tables = (options.units, options.date_format_by_column, options.missing_by_column)
+        return [*self.types, *(column for table in tables for column in table or ())]
 
 
 def columns_named(name: str, sources: Mapping[str, Source]) -> list[tuple[str, int]]:

@@ -5,11 +5,10 @@ column is the survey's business.
 """
 
 import dataclasses
-import functools
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -17,10 +16,11 @@ from msgspec.structs import replace
 from liop.owner.drafting import identifiers, names
 from liop.owner.drafting.cells import MOST, Cells
 from liop.owner.drafting.column_types import Typed, column_types
-from liop.owner.drafting.conventions import learn_conventions, prepare
+from liop.owner.drafting.conventions import doubts_about_conventions, learn_conventions, prepare
 from liop.owner.drafting.crowd import Crowd
+from liop.owner.drafting.doubts import ask, questions
 from liop.owner.drafting.headers import has_units_row, settle_layout
-from liop.owner.drafting.people import IS_FLAG
+from liop.owner.drafting.people import IS_FLAG, person_in_file
 from liop.owner.drafting.told import Told
 from liop.owner.reading.database import Database
 from liop.owner.reading.opening import first_row, open_source, open_tables
@@ -31,9 +31,8 @@ from liop.owner.reading.spellings import LOSES_DIGITS, matches
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import ColumnType
 
-_MOST_QUESTIONS = 10
 _EVERY_COLUMN = r"(?i)(select|distinct|,|\.)\s*\*|(^|\()\s*from\b|\b(columns|natural|table)\b"
-_CHANGE_TEXT = ("missing", "missing_by_column", "units_row", "decimal_comma")
+_CHANGE_TEXT = ("missing", "missing_by_column", "decimal_comma")
 _WORDY = "length(value) > 80 OR regexp_matches(value, '\\pC') OR len(string_split(value, ' ')) > 10"
 # The owner hears of a type that so few rows decide.
 _FEW_ROWS = 10
@@ -51,6 +50,8 @@ class Opened:
     types: list[Typed]
     told_types: Mapping[str, ColumnType]
     notes: list[str]
+    # Each file before its missing values were known, which `options` was learned from.
+    files: dict[str, Cells]
 
     @cached_property
     def stems(self) -> list[str]:
@@ -95,17 +96,28 @@ class Understood:
 
 def open_table(database: Database, name: str, data: Data, told: Told, *, number: int) -> Opened:
     table = f"table{number}"
-    options, notes, guessed, cells = _settle_options(database, data, told, table)
+    options, notes, guessed, files, cells = _settle_options(database, data, told, table)
     source = cells.source if cells else open_source(database, data, options, {}, guessed=guessed)
     source.options = options if cells else source.options
     source.positions(source.names)  # Refuses a name that occurs twice.
     cells = cells or Cells(database, source, table)
-    return Opened(name, cells, options, column_types(cells, told.types), told.types, notes)
+    return Opened(name, cells, options, column_types(cells, told.types), told.types, notes, files)
+
+
+def ask_about_reading(table: Opened, crowd: Crowd, told: Told) -> None:
+    """[source] had to be learned before the people were known. Now they are."""
+    if table.options.select is None:
+        (cells,) = table.files.values()
+        crowds = [crowd if cells is table.cells else Crowd(cells, crowd.person, table.cells)]
+    else:
+        own = "" if crowd.person is None else table.cells.source.names[crowd.person]
+        crowds = [Crowd(one, person_in_file(one, name, own)) for name, one in table.files.items()]
+    ask(doubts_about_conventions(crowds, told))
 
 
 def ask_about_types(table: Opened, settled: Collection[int] = ()) -> None:
     cells = table.cells
-    _ask(
+    ask(
         typed.question
         for index, typed in enumerate(table.types)
         if typed.question
@@ -115,27 +127,31 @@ def ask_about_types(table: Opened, settled: Collection[int] = ()) -> None:
 
 
 def understand_columns(
-    table: Opened, person: int | None, settled: Mapping[int, UnderstoodColumn], *, private: bool
+    table: Opened, crowd: Crowd, settled: Mapping[int, UnderstoodColumn], *, private: bool
 ) -> list[UnderstoodColumn]:
     """`settled` has the columns that links or the owner's word explain."""
-    cells, crowd = table.cells, Crowd(table.cells, person)
+    cells = table.cells
     ask_about_types(table, settled)
-    if private:
-        _ask(_outvoted(table, crowd, index) for index in cells.indexes if index not in settled)
     dated = [n for n, typed in enumerate(table.types) if typed.kind in ("date", "timestamp")]
-    crowds = (crowd, crowd.doubting()) if private else (crowd,)
-    births = [identifiers.birth_dates(one, dated) for one in crowds]
 
-    def understand(index: int, crowd: Crowd, births: set[int]) -> UnderstoodColumn:
+    def understand(index: int) -> UnderstoodColumn:
         typed, told = table.types[index], cells.source.own(table.told_types, index)
-        column = settled.get(index) or _column(crowd, index, typed, births, told, private)
+        column = settled.get(index) or _column(crowd, index, typed, dated, told, private)
         is_words = column.kind == "text" and column.is_open
-        return _words(crowd, index, person, column, private) if is_words else column
+        return _words(crowd, index, column, private) if is_words else column
 
-    found = [[*map(functools.partial(understand, n), crowds, births)] for n in cells.indexes]
-    _ask(_turns_on_one(cells, index, *found[index]) for index in cells.indexes if private)
+    def tier(index: int) -> dict[int, object]:
+        column = understand(index)
+        # A label that is no code is forbidden if none of its values is drawn.
+        is_code = names.is_label(cells.source.names[index]) and column.kind == "category"
+        return {index: "forbidden" if column.identifies else (column.is_free_text, is_code)}
+
+    if private:
+        ask(_outvoted(table, crowd, index) for index in cells.indexes if index not in settled)
+        what = partial(_tier_in_doubt, table)
+        ask(one for index in cells.indexes for one in questions(partial(tier, index), what))
     columns = []
-    for index, (column, *_) in enumerate(found):
+    for index, column in enumerate(map(understand, cells.indexes)):
         told = cells.source.own(table.told_types, index)
         is_blank = names.is_unnamed(cells.source.names[index]) and not cells.share(index).rows
         note = column.note or ("" if told or column.identifies else _rests_on_few(table, index))
@@ -160,13 +176,11 @@ def require_every_person(table: Opened, person: int, *, private: bool) -> None:
     )
 
 
-def _turns_on_one(cells: Cells, index: int, one: UnderstoodColumn, other: UnderstoodColumn) -> str:
-    """Tiers are public and have no noise, so none may show whether somebody is there."""
-    published = {(bool(n.identifies), n.is_free_text and not n.identifies) for n in (one, other)}
-    name, kind = cells.source.names[index], other.kind if one.identifies else one.kind
-    return (len(published) > 1) * (
-        f"{cells.source.label}, column {name!r}: one person decides whether it is taken for "
-        f"identifiers or free text, and the draft would show that. Give --forbid '{name}', or "
+def _tier_in_doubt(table: Opened, index: int) -> str:
+    name, kind = table.cells.source.names[index], table.types[index].kind
+    return (
+        f"whether {table.cells.source.label}, column {name!r} is taken for identifiers or free "
+        f"text, and the draft would show that. Give --forbid '{name}', or "
         f"--type '{name}={'category' if kind == 'text' else kind}' to let analysts compute on it"
     )
 
@@ -177,42 +191,44 @@ def _gaps(cells: Cells, index: int) -> int:
 
 def _settle_options(
     database: Database, data: Data, told: Told, table: str
-) -> tuple[SourceOptions, list[str], dict[str, list[str]], Cells | None]:
-    """With the notes and the columns whose types were guessed for a SELECT.
+) -> tuple[SourceOptions, list[str], dict[str, list[str]], dict[str, Cells], Cells | None]:
+    """With the notes, the columns whose types were guessed for a SELECT, and the files.
 
     Also with the cells, if the options that were learned from them leave their text as it is.
     """
 
-    def load(options: SourceOptions) -> dict[str, Cells]:
+    def load(options: SourceOptions, use: str) -> dict[str, Cells]:
         sources = open_tables(database, data, options).items()
         return {
-            name: Cells(database, source, table if len(sources) == 1 else f"file{number}")
+            name: Cells(database, source, f"{table}_{use}{number}")
             for number, (name, source) in enumerate(sources)
         }
+
+    def prepared(options: SourceOptions) -> dict[str, Cells]:
+        return {name: prepare(cells) for name, cells in load(options, "file").items()}
 
     sources = open_tables(database, data, SourceOptions().overridden_by(told.options)).values()
     notes = [note for source in sources for note in source.notes]
     options = settle_layout(sources, told.options).overridden_by(told.options)
-    tables, first = list(load(options).values()), options
-    for cells in tables:
-        prepare(cells)
-    if options.units_row is None:
-        for cells in tables:
-            if told.units_row or has_units_row(cells):
-                options = replace(options, units_row=first_row(database, cells.source))
-                notes.append(f"{cells.source.label}: the first row holds units, and is left out")
-                break
-    options = learn_conventions(tables, options)
+    files = prepared(options)
+    for cells in files.values() if options.units_row is None else ():
+        if told.units_row or has_units_row(cells):
+            options = replace(options, units_row=first_row(database, cells.source))
+            notes.append(f"{cells.source.label}: the first row holds units, and is left out")
+            files = prepared(options)
+            break
+    first, options = options, learn_conventions(files.values(), options, told)
     guessed = {}
     if options.select is not None and options.types is None:
         types = {}
-        for name, cells in load(options).items():
+        for name, cells in load(options, "typed").items():
             types[name], source = _select_types(cells, options.select, told), cells.source
             places = source.positions(types[name])
             guessed[name] = [own for own, n in places.items() if not source.own(told.types, n)]
         options = replace(options, types=types)
     is_same = all(getattr(first, key) == getattr(options, key) for key in _CHANGE_TEXT)
-    return options, notes, guessed, tables[0] if is_same and options.select is None else None
+    same = next(iter(files.values())) if is_same and options.select is None else None
+    return options, notes, guessed, files, same
 
 
 def _select_types(cells: Cells, select: str, told: Told) -> dict[str, ColumnType]:
@@ -222,7 +238,7 @@ def _select_types(cells: Cells, select: str, told: Told) -> dict[str, ColumnType
         for index, typed in enumerate(column_types(cells, told.types))
         if _may_use(select, cells.source, index)
     }
-    _ask(
+    ask(
         typed.question
         for index, typed in used.items()
         if not (names.is_label(cells.source.names[index]) or _holds_contacts(cells, index))
@@ -235,13 +251,6 @@ def _select_types(cells: Cells, select: str, told: Told) -> dict[str, ColumnType
 
 def _may_use(select: str, source: Source, index: int) -> bool:
     return bool(re.search(_EVERY_COLUMN, select)) or is_named(select, source, index)
-
-
-def _ask(questions: Iterable[str]) -> None:
-    if asked := list(filter(None, questions)):
-        more = len(asked) - _MOST_QUESTIONS
-        lines = asked[:_MOST_QUESTIONS] + [f"and {more} more columns"] * (more > 0)
-        raise InputError("\n".join(lines))
 
 
 def _holds_contacts(cells: Cells, index: int) -> bool:
@@ -287,7 +296,7 @@ def _column(
     crowd: Crowd,
     index: int,
     typed: Typed,
-    births: set[int],
+    dated: list[int],
     declared: ColumnType | None,
     private: bool,
 ) -> UnderstoodColumn:
@@ -310,7 +319,7 @@ def _column(
         return UnderstoodColumn("text", "Its name suggests an identifier.")
     if (names.is_label(name) or names.is_free_text(name)) and counted.part(index, "true") < 0.5:
         return UnderstoodColumn("text")  # As if the one or two people had left it empty too.
-    if index in births:
+    if identifiers.holds_birth_dates(crowd, index, dated):
         return _overruled(name, kind, "dates of birth")
     if kind in ("date", "timestamp"):
         return UnderstoodColumn(kind, note=typed.note)
@@ -338,9 +347,7 @@ def _column(
     return UnderstoodColumn(kind, note=typed.note or typed.question)
 
 
-def _words(
-    crowd: Crowd, index: int, person: int | None, column: UnderstoodColumn, private: bool
-) -> UnderstoodColumn:
+def _words(crowd: Crowd, index: int, column: UnderstoodColumn, private: bool) -> UnderstoodColumn:
     """Screened logic sees each row, so there the tier cannot wait for a noisy count."""
     cells = crowd.cells
     is_named = names.is_free_text(cells.source.names[index])
@@ -349,7 +356,7 @@ def _words(
     if is_named or cells.part(index, _WORDY) > 0.1:
         return UnderstoodColumn("text", "Free text can hold anything.")
     filled = cells.share(index)
-    if filled.rows and _sharers(cells, index, person) < 2:
+    if filled.rows and _sharers(cells, index, crowd.person) < 2:
         return UnderstoodColumn("text", "Its values are rare enough to point at people.")
     return column
 
@@ -389,8 +396,9 @@ def _sharers(cells: Cells, index: int, person: int | None) -> float:
 def _is_serial(crowd: Crowd, index: int) -> bool:
     if not crowd.is_nearly_all(index, "is_whole"):
         return False
-    people, variety = crowd.totals(index, "sum(votes)", "sum(largest)")
-    return people - crowd.doubt > 19 and people - variety + crowd.doubt <= max(people / 100, 2)
+    return crowd.repeats(index, lambda values, _: values > 19) and crowd.repeats(
+        index, lambda values, more: more <= max(values / 99, 2)
+    )
 
 
 def _is_plainly_code(cells: Cells | Crowd, index: int) -> bool:
