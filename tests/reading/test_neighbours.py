@@ -4,7 +4,6 @@ Each column is filled so that it lies near a threshold, which is where one perso
 """
 
 import csv
-import os
 import random
 import tomllib
 
@@ -52,17 +51,17 @@ def one_column(chance, case):
 def linked(chance, _):
     """Labs could be reached through visits, through orders, or by a column that holds people."""
     visit, order = chance.choice(["visit_id", "stay"]), chance.choice(["order_id", "ref"])
-    known = chance.choice([0, 0, 35, 36, PEOPLE])
+    known, key = chance.choice([0, 0, 35, 36, PEOPLE]), chance.choice(["V{}", "70{}"]).format
     tables = {
         "patients": [["patient_id"], *([f"P{n:04}"] for n in range(PEOPLE))],
-        "visits": [["visit_id", "patient_id"], *([f"V{n}", f"P{n:04}"] for n in range(PEOPLE))],
+        "visits": [["visit_id", "patient_id"], *([key(n), f"P{n:04}"] for n in range(PEOPLE))],
         "orders": [["order_id", "patient_id"], *([f"O{n}", f"P{n:04}"] for n in range(PEOPLE))],
         "labs": [
             [visit, order, "held"],
-            *([f"V{n}", f"O{n}", f"P{n:04}" if n < known else "lab"] for n in range(PEOPLE)),
+            *([key(n), f"O{n}", f"P{n:04}" if n < known else "lab"] for n in range(PEOPLE)),
         ],
     }
-    visits, held = chance.choice([["VX"], ["VX", "VX"], ["1.5"]]), chance.choice([EXTRA, "lab"])
+    visits, held = chance.choice([[key(99)], [key(99)] * 2, ["1.5"]]), chance.choice([EXTRA, "lab"])
     lab = [chance.choice([visits[0], "", "lost"]), "OX", held]
     return tables, {
         "patients": [[EXTRA]],
@@ -100,11 +99,18 @@ def without_noise(folder, tables, more):
     return found
 
 
-@pytest.mark.parametrize(("make", "cases"), [(one_column, 22), (linked, 6)])
+@pytest.mark.parametrize(
+    ("make", "cases"),
+    [
+        (one_column, range(11)),
+        (linked, range(4)),
+        pytest.param(one_column, range(11, 110), marks=pytest.mark.slow),
+        pytest.param(linked, range(4, 40), marks=pytest.mark.slow),
+    ],
+)
 def test_neighbours_get_the_same_draft_but_for_its_noise_or_it_stops(make, cases, tmp_path):
-    """LIOP_NEIGHBOURS=20 tries twenty times as many."""
     both = stopped = 0
-    for case in range(cases * int(os.environ.get("LIOP_NEIGHBOURS", "1"))):
+    for case in cases:
         tables, more = make(random.Random(case), case)
         with_them = without_noise(tmp_path, tables, more)
         others = with_them and without_noise(tmp_path, tables, {})

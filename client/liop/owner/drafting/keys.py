@@ -21,10 +21,13 @@ from liop.owner.drafting.references import (
     is_value_of,
     own_keys,
     places,
+    possible_keys,
     possible_references,
     seems_telling,
 )
 from liop.owner.drafting.understanding import Opened
+
+_IS_MEASURED = "coalesce(number <> trunc(number), moment IS NOT NULL)"
 
 
 @dataclass
@@ -71,7 +74,7 @@ def mark_keys(found: Mapping[str, TableRelation], told: Collection[ColumnPlace])
         if place.column not in (own.person, *own.lookups, *own.others)
         if place not in told or place.column in own.keys
     ]
-    targets = [key for own in found.values() for key in own_keys(own.table, free.__contains__)]
+    targets = [key for own in found.values() for key in possible_keys(own.table) if key in free]
     pairs = [
         one
         for target in targets
@@ -94,6 +97,7 @@ def mark_keys(found: Mapping[str, TableRelation], told: Collection[ColumnPlace])
         else:
             is_held = below.part(one.source.column, is_value_of(one.target)) >= TELLING_PART
             is_held = is_held and is_telling(below, one.source) and is_telling(above, one.target)
+        is_held = is_held and above.part(one.target.column, _IS_MEASURED) < 0.5
         if not (is_held and is_key(one.source) and is_key(one.target)):
             return False
         return above.sharing(one.target.column).hold(lambda values, _, more: values > more)

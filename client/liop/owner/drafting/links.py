@@ -12,7 +12,7 @@ from liop.owner.drafting.references import (
     Reference,
     is_telling,
     is_value_of,
-    own_keys,
+    possible_keys,
     possible_references,
 )
 from liop_protocol.errors import InputError
@@ -37,7 +37,7 @@ def ask_about_person(own: TableRelation, anchors: Sequence[tuple[Crowd, ColumnPl
 def ask_about_link(link: Reference, own: TableRelation, parents: Sequence[TableRelation]) -> None:
     """It must be the first that would do in an order which the names fix, whoever is absent."""
     crowds = {one.table: one.crowd for one in parents}
-    targets = [key for one in parents for key in own_keys(one.table, lambda _: True)]
+    targets = [key for one in parents for key in possible_keys(one.table)]
     links = [
         one
         for one in possible_references(own.table, targets)

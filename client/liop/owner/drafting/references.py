@@ -1,6 +1,6 @@
 """Which columns hold another table's keys, by their names and by their values."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from liop.owner.drafting import names
@@ -61,18 +61,23 @@ def places_named(tables: Mapping[str, Opened], name: str) -> list[ColumnPlace]:
     return [ColumnPlace(tables[own], index) for own, index in columns_named(name, sources)]
 
 
-def own_keys(
-    table: Opened, is_key: Callable[[ColumnPlace], bool] = lambda place: place.is_unique
-) -> list[ColumnPlace]:
-    """The columns that could name a row, the likeliest first."""
+def possible_keys(table: Opened) -> list[ColumnPlace]:
+    """The columns that could name a row by their names, the likeliest first."""
     found = [
         place
         for place in places(table)
-        if table.types[place.column].kind in ("integer", "category", "text")
         if place.column == 0 or names.may_be_key(place.stem) or names.is_code(place.stem)
-        if is_key(place)
     ]
     return sorted(found, key=lambda place: -names.refers_to(place.stem, "id", table.name))
+
+
+def own_keys(table: Opened) -> list[ColumnPlace]:
+    """Those of them that do."""
+    return [
+        place
+        for place in possible_keys(table)
+        if table.types[place.column].kind in ("integer", "category", "text") and place.is_unique
+    ]
 
 
 def possible_references(table: Opened, targets: Iterable[ColumnPlace]) -> Iterator[Reference]:
