@@ -54,6 +54,36 @@ PAIRS = {
         "reaction", lambda n: ["NA"], [["Rash"]], {"options": OPTIONS(missing=("NA",))}
     ),
     "a clock at zero": single("created_at", lambda n: [1_600_000_000 + 999 * n], [[0]]),
+    "many rows with a unit": single(
+        "mass",
+        lambda n: [50 + n % 40],
+        [["70 kg"]] * 400,
+        {"options": OPTIONS(units={"mass": "kg"})},
+    ),
+    "many rows that stop a clock": single(
+        "created_at",
+        lambda n: [1_600_000_000 + 999 * n],
+        [[0]] * 100,
+        {"options": OPTIONS(date_format_by_column={"created_at": "unix"})},
+    ),
+    "the only thirteenth": single(
+        "seen",
+        lambda n: [f"0{n % 9 + 1}/02/2020"],
+        [["13/02/2020"]] * 2,
+        {"options": OPTIONS(date_format="%d/%m/%Y")},
+    ),
+    "commas in two visits of one person": Pair(
+        {
+            "patients": PATIENTS,
+            "visits": related("visit_id patient_id cost", "V{}".format),
+            "labs": table("visit_id gravity dose", lambda n: [f"V{n}", f"1.{n % 30:03}", n % 9]),
+        },
+        {
+            "visits": [["W1", EXTRA, 1], ["W2", EXTRA, 1]],
+            "labs": [["W1", "1.020", "2,5"], ["W2", "1.020", "3,5"]],
+        },
+        {"options": OPTIONS(decimal_comma=False), "types": {"dose": "category"}},
+    ),
     "the only id": single("transplant_id", lambda n: [""], [["T17"]]),
     "a third address": single(
         "partner", lambda n: [f"a{n}@x.org" * (n < 2)], [["z@x.org"]], {"forbid": "partner"}
@@ -147,6 +177,15 @@ def test_many_people_who_agree_in_some_column_are_not_one(tmp_path):
     tables, _, _ = single("reason score", lambda n: ["Moved", "NA"] if n < 30 else ["NA", n], [])
     source = tomllib.loads(drafted(tmp_path, tables, {}))["tables"]["visits"]["source"]
     assert source["missing_by_column"] == {"reason": ["NA"], "score": ["NA"]}
+
+
+@pytest.mark.parametrize("flags", [[], ["--select", "SELECT who, seen FROM data"]])
+def test_two_people_settle_what_one_with_two_rows_cannot(flags, save, init):
+    rows = "who,seen\n" + "".join(f"P{n},0{n % 9 + 1}/02/2020\n" for n in range(30))
+    asked = init.refusal(save(rows + "X,13/02/2020\nX,14/02/2020\n"), "--person=who", *flags)
+    assert "one person decides the order of day and month" in asked
+    policy = init(save(rows + "X,13/02/2020\nY,14/02/2020\n"), "--person=who", *flags)
+    assert policy.source["date_format"] == "%d/%m/%Y"
 
 
 def test_a_key_can_be_declared(tmp_path):

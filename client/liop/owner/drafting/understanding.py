@@ -225,6 +225,7 @@ def _settle_options(
             types[name], source = _select_types(cells, options.select, told), cells.source
             places = source.positions(types[name])
             guessed[name] = [own for own, n in places.items() if not source.own(told.types, n)]
+            database.run(f"DROP TABLE {cells.table}; DROP TABLE {cells.values}")
         options = replace(options, types=types)
     is_same = all(getattr(first, key) == getattr(options, key) for key in _CHANGE_TEXT)
     same = next(iter(files.values())) if is_same and options.select is None else None
