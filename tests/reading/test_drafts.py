@@ -1,4 +1,5 @@
 import datetime as dt
+import io
 import json
 import subprocess
 import sys
@@ -180,3 +181,10 @@ def test_importing_the_packages_loads_no_database():
 def test_a_screened_draft_lists_common_values_so_that_results_may_name_them():
     rows = [{"user_id": n, "plan": "AB"[n % 2] if n else "rare"} for n in range(600)]
     assert draft(rows, "screened").columns["plan"].values == ("A", "B")
+
+
+def test_a_terminal_without_the_datas_letters_still_gets_the_report(save, init, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(shown := io.BytesIO(), "ascii"))
+    init(save("patient_id,ward\n1,Süd\n2,Ost\n"))
+    sys.stdout.flush()
+    assert b"S\\xfcd" in shown.getvalue()

@@ -1,5 +1,7 @@
 """`liop init`: draft a policy from the data."""
 
+import io
+import sys
 from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -113,6 +115,8 @@ def _init(arguments: Namespace) -> None:
         outputs.write(output, kinds.POLICY, draft.text)
     else:
         outputs.create(output, draft.text, if_taken=_HINT)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the terminal may lack the data's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     tables = parse_policy(draft.text).tables
     for (name, table), rows in zip(tables.items(), draft.rows.values(), strict=True):
         print(f"{name}: {rows}")
