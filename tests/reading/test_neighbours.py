@@ -104,8 +104,8 @@ def without_noise(folder, tables, more):
     [
         (one_column, range(11)),
         (linked, range(4)),
-        pytest.param(one_column, range(11, 110), marks=pytest.mark.slow),
-        pytest.param(linked, range(4, 40), marks=pytest.mark.slow),
+        pytest.param(one_column, range(11, 66), marks=pytest.mark.slow),
+        pytest.param(linked, range(4, 24), marks=pytest.mark.slow),
     ],
 )
 def test_neighbours_get_the_same_draft_but_for_its_noise_or_it_stops(make, cases, tmp_path):

@@ -123,7 +123,8 @@ def _doubts_about_column(crowd: Crowd, index: int, told: Told) -> Iterator[str]:
         partial(_gaps, crowd, index, told),
         lambda word: (
             f"whether {word} is a missing value in {where}. If it is, give "
-            f"--missing {word} or --missing-in '{name}={word}', and if nothing is, --missing-in '{name}='"
+            f"--missing {word} or --missing-in '{name}={word}', and if nothing is, "
+            f"--missing-in '{name}='"
         ),
     )
     yield from questions(
