@@ -44,7 +44,7 @@ person = "patient_id"
 max_rows = 200
 [tables.patients.columns]
 patient_id = { type = "text", tier = "forbidden" }
-arm = { type = "category", values = ["statin", "usual_care"] }
+arm = { type = "category", max_bytes = 16, values = ["statin", "usual_care"] }  # as drafted
 [tables.visits]
 person = "patient_id"
 max_rows = 1500
