@@ -306,7 +306,7 @@ def test_the_example_fires_through_the_commands(running, tmp_path):
             feed = ["feed", "--profile", running.owner_profile, "-"]
             with liop_command(*feed, stdin=subprocess.PIPE) as feeder:
                 said, _ = feeder.communicate(real + "2030-01-01T00:00:00Z,97.5\n")
-            assert (feeder.returncode, said.splitlines()[-1][-14:]) == (0, "3 in the table")
+            assert (feeder.returncode, said.splitlines()[-1][-12:]) == (0, "3 in service")
             lines = [json.loads(line) for line in watcher.stdout]
         except BaseException:
             watcher.kill()

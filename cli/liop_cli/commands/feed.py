@@ -134,4 +134,4 @@ def _report(delivered: "liop.Delivered", *, as_json: bool) -> None:
     if as_json:
         print_json({"batch": batch, "rows": rows, "table_rows": table_rows})
     else:
-        print(f"batch {batch}: {rows:,} stored, {table_rows:,} in the table", flush=True)
+        print(f"batch {batch}: {rows:,} stored, {table_rows:,} in service", flush=True)
