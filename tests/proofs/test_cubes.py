@@ -220,4 +220,4 @@ def test_the_noise_and_its_cut_cost_no_more_than_is_charged(prover, epsilon):
 
 def test_the_manuals_example_is_a_policy():
     example = (ROOT / "docs/proofs.md").read_text().split("```toml")[1].split("```")[0]
-    assert cubes_of(policy(example))["by_sex"].cells == 20
+    assert cubes_of(policy(example))["by_condition"].cells == 55
