@@ -13,7 +13,9 @@ import duckdb
 import openpyxl
 import pytest
 
+import liop
 from liop_protocol.errors import InputError
+from liop_protocol.unmeasured.trusted.policy_text import parse_policy
 from tests.support.reading import policy_of, read
 
 CASES = runpy.run_path(str(Path(__file__).parents[1] / "cases/files/make.py"))
@@ -230,3 +232,21 @@ def test_columns_lined_up_with_spaces_and_numbers_that_are_kept_back(save, init)
     assert "--delimiter spaces" in init.refusal(path)
     assert read(path, init(path, "--delimiter", "spaces"))[0]["cd40"] == [422, 9]
     assert "cannot compute on the numbers in 'lat'" in init.notes
+
+
+def test_an_id_that_pandas_wrote_as_a_decimal_is_the_same_person(tmp_path):
+    (file := tmp_path / "t.csv").write_text("id\n1001\n1001.0\n1001.5\n1001.000\nx.0\nx\n10010\n")
+    ids = read(file, policy_of('id = { type = "text", tier = "forbidden" }'))[0]["id"]
+    assert ids[0] == ids[1]
+    assert len(set(ids)) == 6
+
+
+def test_tables_are_linked_by_such_ids(tmp_path):
+    files = {
+        "patients": ["patient_id,age", *(f"{1000 + n},{20 + n % 50}" for n in range(300))],
+        "visits": ["patient_id,cost", *(f"{1000 + n % 300}.0,{n % 70}" for n in range(900))],
+    }
+    for name, lines in files.items():
+        (tmp_path / f"{name}.csv").write_text("\n".join(lines))
+    policy = parse_policy(liop.draft_policy([tmp_path / f"{name}.csv" for name in files]))
+    assert [table.person for table in policy.tables.values()] == ["patient_id"] * 2

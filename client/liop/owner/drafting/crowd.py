@@ -9,7 +9,7 @@ from functools import cache, cached_property
 
 from liop.owner.drafting.cells import MOST, TALL_ROWS, Cells
 from liop.owner.drafting.doubts import Figures, Test
-from liop.owner.reading.spellings import Spelling, parsed
+from liop.owner.reading.spellings import as_id
 
 # A share is of at least so many people, so that one or two are never most of a sparse column.
 _QUORUM = 5
@@ -37,13 +37,17 @@ def _part(met: float, others: float, quorum: float = 0) -> float:
     return met / max(met + others, quorum, 1)
 
 
+def all_differ(cells: Cells, index: int) -> bool:
+    return cells.share(index, f"value = {as_id('value')}").values == cells.rows
+
+
 class Crowd:
     def __init__(self, cells: Cells, person: int | None, owners: Cells | None = None) -> None:
         """`person` is a column of `owners`, which has the same rows, or else of `cells`."""
         self.cells, self.source, owners = cells, cells.source, owners or cells
         self.person = person
-        self._is_one_each = person is None or owners.share(person).values == cells.rows
-        named = "NULL" if person is None else parsed(f"c{person}", "category", Spelling())
+        self._is_one_each = person is None or all_differ(owners, person)
+        named = "NULL" if person is None else as_id(f"c{person}")
         who = f"coalesce({named}, ' ' || rowid) AS person"
         self._rows = f"(SELECT *, {who} FROM {cells.table})"
         if owners is not cells:

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from liop.owner.drafting import identifiers
 from liop.owner.drafting.cells import Cells
+from liop.owner.drafting.crowd import all_differ
 from liop.owner.drafting.tallies import Numbers
-from liop.owner.reading.spellings import Spelling, caseless, parsed
+from liop.owner.reading.spellings import Spelling, as_id, caseless, parsed
 from liop_protocol import limits
 
 _SPELLED = parsed("value", "category", Spelling())
@@ -35,10 +36,10 @@ class Held:
     def __init__(self, cells: Cells, person: int | None) -> None:
         self._cells, self._table, self._person = cells, cells.table, "rowid"
         database = cells.database
-        if person is not None and not _all_differ(cells, person):
+        if person is not None and not all_differ(cells, person):
             self._table, self._person = f"{cells.table}_held", "person"
             # As in sealing, two spellings that look alike are one person.
-            own = parsed(f"c{person}", "category", Spelling())
+            own = as_id(f"c{person}")
             database.run(
                 f"CREATE TABLE {self._table} AS FROM {cells.table} JOIN ("
                 "SELECT own, row_number() OVER () AS person FROM ("
@@ -80,7 +81,3 @@ class Held:
         query = f"SELECT person, {wanted} FROM ({cells}) JOIN ({values}) USING (value)"
         found = self._cells.database.call(lambda database: database.execute(query).fetchnumpy())
         return list(found.values())
-
-
-def _all_differ(cells: Cells, index: int) -> bool:
-    return cells.share(index, "strlen(value) = length(value)").values == cells.rows

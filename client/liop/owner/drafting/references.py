@@ -8,6 +8,7 @@ from liop.owner.drafting.cells import MOST
 from liop.owner.drafting.crowd import Crowd
 from liop.owner.drafting.told import columns_named
 from liop.owner.drafting.understanding import Opened
+from liop.owner.reading.spellings import as_id
 
 # Without a likeness of names, it takes so many values, and this part of the rows, in common.
 _TELLING_VALUES, TELLING_PART = 5, 0.9
@@ -150,16 +151,14 @@ def holds_people(
 
 
 def is_value_of(target: ColumnPlace) -> str:
-    return f"value IN (SELECT value FROM {target.table.cells.values} WHERE col = {target.column})"
+    own = as_id("value")
+    return f"{own} IN (SELECT {own} FROM {target.table.cells.values} WHERE col = {target.column})"
 
 
 def compared(source: ColumnPlace, target: ColumnPlace, likeness: int = 0) -> Reference:
-    def values(place: ColumnPlace) -> str:
-        return f"(FROM {place.table.cells.values} WHERE col = {place.column})"
-
     (rows,) = source.table.cells.database.row(
-        f"SELECT coalesce(sum(rows), 0) FROM {values(source)} "
-        f"SEMI JOIN {values(target)} USING (value)"
+        f"SELECT coalesce(sum(rows), 0) FROM {source.table.cells.values} "
+        f"WHERE col = {source.column} AND {is_value_of(target)}"
     )
     return Reference(source, target, likeness, rows)
 

@@ -36,6 +36,7 @@ _NO_BREAK_SPACE = "\u00a0"
 # Full-width forms, the minus sign and the wider spaces, and their twins in ASCII.
 _WIDE = "".join(map(chr, range(0xFF01, 0xFF5F))) + "\u2212\u00a0\u202f\u3000"
 _NARROW = "".join(map(chr, range(0x21, 0x7F))) + "-   "
+_WHOLE_AS_DECIMAL = r"-?\d+\.0"
 _USUAL_DATE = r"[12]\d\d\d-\d\d-\d\d"
 _ISO_DATE = r"([1-9]\d\d\d|0[1-9]\d\d|00[1-9]\d|000[1-9])-\d\d?-\d\d?"
 _ISO_MOMENT = _ISO_DATE + r"([T ]\d\d?:\d\d(:\d\d(\.\d+)?)?(Z| UTC|[+-]\d\d(:?\d\d)?)?)?"
@@ -93,6 +94,13 @@ def parsed(text: str, kind: ColumnType, spelling: Spelling) -> str:
         f"CASE WHEN {matches(text, usual)} THEN try_cast({text} AS {cast}) "
         f"WHEN {text} IS NOT NULL THEN list_transform([{cell}], lambda cell: {rest})[1] END"
     )
+
+
+def as_id(text: str) -> str:
+    """SQL for an id in one spelling, so that two which mean the same do not make two people."""
+    # Where some id is missing, pandas writes all the others as decimals.
+    is_whole = f"suffix({text}, '.0') AND {matches(text, _WHOLE_AS_DECIMAL)}"
+    return f"CASE WHEN {is_whole} THEN {text}[:-3] ELSE {parsed(text, 'category', Spelling())} END"
 
 
 class Guess(NamedTuple):

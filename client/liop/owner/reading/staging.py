@@ -7,7 +7,14 @@ from typing import NamedTuple
 from liop.owner.reading.database import Database, literals
 from liop.owner.reading.options import NothingKeptError
 from liop.owner.reading.source import Source
-from liop.owner.reading.spellings import Spelling, caseless, category_spelling, parsed, plainest
+from liop.owner.reading.spellings import (
+    Spelling,
+    as_id,
+    caseless,
+    category_spelling,
+    parsed,
+    plainest,
+)
 from liop_protocol.errors import InputError
 from liop_protocol.stored import table as layout
 from liop_protocol.stored.dataset import TableSpec
@@ -34,9 +41,8 @@ def stage(database: Database, source: Source, spec: TableSpec) -> Staged:
     guesses, values, stored, checks = ["*"], [], [], ["WHEN false THEN 0"]
     for number, (name, column) in enumerate(columns.items()):
         text, guess, spelling = f"t{number}", f"g{number}", source.spelling(positions[name])
-        # Two spellings that look alike must not make two people.
-        kind = "category" if column.forbidden and column.type == "text" else column.type
-        value = parsed(text, kind, spelling)
+        kind = column.type
+        value = as_id(text) if column.forbidden and kind == "text" else parsed(text, kind, spelling)
         if quick := plainest(text, guess, kind, spelling):
             guesses.append(f"{quick.cast} AS {guess}")
             value = f"CASE WHEN {quick.is_right} THEN {guess} ELSE {value} END"
