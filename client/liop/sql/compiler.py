@@ -92,7 +92,6 @@ def compile_tree(
     programs: Sequence[Program] = (),
 ) -> CompiledQuery:
     across = [one for one in tree.walk() if isinstance(one, Aggregate) and one.is_across_people]
-    across = list(dict.fromkeys(across))
     tables = {
         s.table for one in across for s in one.walk() if isinstance(s, Scan) and s.stage == "person"
     }

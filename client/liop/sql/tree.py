@@ -1,5 +1,6 @@
 """A query as a small relational tree, in which every name has been resolved."""
 
+import copy
 import weakref
 from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
@@ -203,9 +204,13 @@ class Relation(Struct, eq=False, kw_only=True, dict=True):
         return [node.detail for expr in exprs for node in expr.nodes() if node.op in SUBQUERIES]
 
     def walk(self) -> Iterator["Relation"]:
-        yield self
-        for part in dict.fromkeys((*self.inputs, *self.subqueries())):
-            yield from part.walk()
+        """Each part once, although several may read it."""
+        seen, pending = set[Relation](), list[Relation]([self])
+        while pending:
+            if (part := pending.pop()) not in seen:
+                seen.add(part)
+                yield part
+                pending += reversed((*part.inputs, *part.subqueries()))
 
 
 class Scan(Relation, kw_only=True):
@@ -295,22 +300,33 @@ class Sort(Unary, kw_only=True):
 
 def prune(relation: Relation, needed: set[Column]) -> None:
     """Drops the columns that nothing reads, so that none is computed or paid for."""
+    _gather(relation, needed)
+    for part in relation.walk():
+        _narrow(part, needed)
+
+
+def _narrow(relation: Relation, needed: set[Column]) -> None:
     match relation:
         case Project():
             relation.outputs = {c: expr for c, expr in relation.outputs.items() if c in needed}
         case Aggregate() | Window():
             relation.calls = {c: call for c, call in relation.calls.items() if c in needed}
-        case Union():
-            for _, columns in relation.branches:
-                needed.update(inner for outer, inner in columns.items() if outer in needed)
+    relation.columns = [column for column in relation.columns if column in needed]
+
+
+def _gather(relation: Relation, needed: set[Column]) -> None:
+    """Adds what the needed columns are made from. It works on a copy, as others may need more."""
+    spend(5)
+    _narrow(relation := copy.copy(relation), needed)
+    for _, columns in relation.branches if isinstance(relation, Union) else ():
+        needed.update(inner for outer, inner in columns.items() if outer in needed)
     needed.update(*(expr.columns for expr in relation.exprs))
     needed.update(*(one.outer_columns for one in relation.inputs))
     for expr in filter(lambda expr: expr.has_subquery, relation.exprs):
         for node in filter(lambda node: node.op in SUBQUERIES, expr.nodes()):
             needed.update(node.detail.columns if node.op != "exists" else ())
     for part in dict.fromkeys((*relation.subqueries(), *relation.inputs)):
-        prune(part, needed)
-    relation.columns = [column for column in relation.columns if column in needed]
+        _gather(part, needed)
 
 
 def equalities(

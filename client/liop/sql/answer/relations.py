@@ -1,6 +1,9 @@
 """Runs the part of a query that needs no person's rows."""
 
+import functools
+import itertools
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -40,6 +43,7 @@ from liop.sql.tree import (
 # For each public table, the columns that a query reads.
 PublicTables = Mapping[str, Mapping[str, list[Any]]]
 Outer = Mapping[Column, Cells]
+_Cells = tuple[Any, ...]
 
 _MOST_PAIRS = 2**20
 
@@ -143,8 +147,8 @@ class Evaluator:
             inner = self.frame(relation, {**outer, **own}).settled()
             rows = [row] if relation.outer_columns else range(frame.size)
             if expr.op == "in_query":
-                items = frozenset(zip(*map(inner.plain, relation.columns), strict=True))
-                results.append([_among(sought[number], items) for number in rows])
+                among = _among(set(zip(*map(inner.plain, relation.columns), strict=True)))
+                results.append([among(sought[number]) for number in rows])
             elif expr.op == "exists":
                 results.append([inner.size > 0] * len(rows))
             else:
@@ -249,10 +253,29 @@ def _join_key(value: Any) -> Any:
     """Equal for any two values that compare equal. The join's own test then has the last word."""
     if hasattr(value, "year"):
         return call("timestamp", [value])
-    return (call("double", [value]) or value) if isinstance(value, str) else value
+    number = call("double", [value]) if isinstance(value, str | Decimal) else None
+    return value if number is None else number
 
 
-def _among(sought: tuple[Any, ...], items: frozenset[tuple[Any, ...]]) -> bool | None:
-    if items and None in sought:
-        return None
-    return True if sought in items else None if (None,) in items else False
+def _among(items: set[_Cells]) -> Callable[[_Cells], bool | None]:
+    """IN, by the rules of `=`: text may equal a number, and NULL may equal anything."""
+    partial = [item for item in items if None in item]
+
+    @functools.cache
+    def alike() -> dict[_Cells, list[_Cells]]:
+        found: dict[_Cells, list[_Cells]] = {}
+        for item in items:
+            found.setdefault(tuple(map(_join_key, item)), []).append(item)
+        return found
+
+    def among(sought: _Cells) -> bool | None:
+        if None not in sought and sought in items:
+            return True
+        near = items if None in sought else alike().get(tuple(map(_join_key, sought)), [])
+        for item in itertools.chain(near, partial):
+            tests = as_plain(operate("eq", [[*sought], [*item]], None, len(item)))
+            if False not in tests:
+                return all(tests) or None
+        return False
+
+    return among

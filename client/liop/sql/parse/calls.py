@@ -53,6 +53,7 @@ _ONLY_WINDOWS = (*_RANKS, "ntile", "lag", "lead", "first_value", "last_value")
 _ARITY = {"count": (0, 1), "grouping": range(1, 32), "lag": (1, 2, 3), "lead": (1, 2, 3)}
 _ARITY |= dict.fromkeys(_RANKS, (0,))
 _ZERO, _ONE = constant(0), constant(1)
+_NUDGE = 1e-8
 
 
 def is_call(node: exp.Expr) -> bool:
@@ -107,7 +108,7 @@ def bind(
     if len(args) not in _ARITY.get(name, (1 + pairs,)) and not (name == "count" and shape.distinct):
         raise UnsupportedError(f"this form of {shape.text} is not supported")
     if name in ("first", "last", "any_value"):
-        return _chosen(name, args[0], ordered, bound, plain)
+        return _chosen(name, args[0], ordered, bound, shape, plain)
     for one in ordered:
         bound(one.this)  # no other result depends on the order, but its keys must exist
     if skips_nulls:
@@ -177,7 +178,9 @@ def _quantiles(
     def quantile(share: Any) -> Expr:
         if not isinstance(share, int | float | Decimal) or not 0 <= share <= 1:
             raise UnsupportedError("a quantile's share is a constant between 0 and 1")
-        share = 1 - share if ordered and ordered[0].args.get("desc") else share
+        if ordered and ordered[0].args.get("desc"):
+            # From the top, a share that falls between two rows takes the higher one.
+            share = min(1, float(1 - share) + _NUDGE * (name == "quantile_disc"))
         return plain(name if rest else "quantile_cont", bound(value), detail=float(share))
 
     if rest and isinstance(rest[0], exp.Array):
@@ -185,13 +188,24 @@ def _quantiles(
     return quantile(bound(rest[0]).detail if rest else 0.5)
 
 
-def _chosen(name: str, value: Expr, ordered: list[exp.Ordered], bound: Bind, plain: Plain) -> Expr:
+def _chosen(
+    name: str, value: Expr, ordered: list[exp.Ordered], bound: Bind, shape: Call, plain: Plain
+) -> Expr:
     if not ordered:
         return plain("first" if name == "any_value" else f"{name}_value", value)
     if ordered[1:] or name == "any_value":
         raise UnsupportedError("FIRST and LAST order by one key; ROW_NUMBER takes several")
     greatest = bool(ordered[0].args.get("desc")) != (name == "last")
-    return plain("arg_max" if greatest else "arg_min", value, bound(ordered[0].this), detail="null")
+    key = bound(ordered[0].this)
+    extreme = plain("arg_max" if greatest else "arg_min", value, key, detail="null")
+    # ARG_MIN passes over a row whose key is NULL, which ORDER BY puts at one end.
+    keyless = apply("and", shape.condition, apply("is_null", key))
+    of_keyless = plain(f"{name}_value", value, condition=keyless)
+    if bool(ordered[0].args.get("nulls_first")) == (name == "first"):
+        return apply(
+            "case", apply("gt", plain("count", condition=keyless), _ZERO), of_keyless, extreme
+        )
+    return apply("case", apply("gt", plain("count", key), _ZERO), extreme, of_keyless)
 
 
 def _over(node: exp.Window, shape: Call, bound: Bind, windows: Mapping[str, exp.Window]) -> Call:

@@ -40,7 +40,11 @@ def bind(node: exp.Expr, bound: Bind) -> Expr | None:
             only_arguments(node, "this")
             return apply("date", bound(node.this))
         case exp.Interval():
-            return _interval(bound(node.this), unit)
+            count = bound(node.this)
+            # Only the unit's own quotes, as in '1.5 hours', keep a fraction, except of seconds.
+            if unit not in ("", "second") and not node.args.get("fraction_in_string"):
+                count = _whole(count)
+            return _interval(count, unit)
         case exp.ToDays():
             return _interval(bound(node.this), "day")
         case exp.DateAdd():
@@ -64,7 +68,7 @@ def bind(node: exp.Expr, bound: Bind) -> Expr | None:
         case exp.LastDay():
             only_arguments(node, "this")
             return _plus(apply("month_start", _plus(apply("months", bound(node.this)), 1)), -1)
-        case exp.DateFromParts():
+        case exp.DateFromParts() if node.args.get("day"):
             year, month, day = (bound(node.args[part]) for part in ("year", "month", "day"))
             months = apply("add", apply("mul", year, constant(12)), _plus(month, -1))
             return apply("add", apply("month_start", months), apply("integer", _plus(day, -1)))
@@ -95,6 +99,11 @@ def _floor(expr: Expr, divisor: int) -> Expr:
 
 def _cycle(expr: Expr, period: int, first: int = 0) -> Expr:
     return _plus(apply("floor_mod", expr, constant(period)), first)
+
+
+def _whole(count: Expr) -> Expr:
+    is_fraction = count.op == "constant" and re.fullmatch(r"\s*[+-]?\d*\.\d*", str(count.detail))
+    return apply("integer", apply("trunc", apply("double", count))) if is_fraction else count
 
 
 def _interval(count: Expr, unit: str) -> Expr:

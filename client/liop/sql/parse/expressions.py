@@ -6,12 +6,24 @@ from decimal import Decimal, InvalidOperation
 
 from sqlglot import exp
 
-from liop.sql.parse import calls, functions
+from liop.sql.parse import calls, functions, stages
 from liop.sql.parse.scopes import Scope
 from liop.sql.parse.syntax import only_arguments, read, text
 from liop.sql.plain.scalars import apply
 from liop.sql.refusal import UnsupportedError, spend
-from liop.sql.tree import NULL, Call, Column, Expr, Relation, constant, make, reference
+from liop.sql.tree import (
+    NULL,
+    TRUE,
+    Call,
+    Column,
+    Expr,
+    Relation,
+    Source,
+    conjuncts,
+    constant,
+    make,
+    reference,
+)
 
 Query = Callable[[exp.Expr, Scope], Relation]
 
@@ -90,9 +102,22 @@ class Expressions:
         return relation
 
     def _among(self, left: exp.Expr, query: exp.Expr) -> Expr:
-        parts = left.expressions if isinstance(left, exp.Tuple) else [left]
+        parts = _parts(left)
         relation = self._subquery(query, len(parts))
+        if parts[1:] and relation.stage == "public" and not _is_only_tested(left):
+            # A lookup finds the rows that match, and not those that may match but for a NULL.
+            return self._any("eq", left, relation)
         return make("in_query", *map(self.bind, parts), detail=relation)
+
+    def _any(self, op: str, left: exp.Expr, relation: Relation) -> Expr:
+        """Whether the comparison holds for one of the rows. NULL if it may."""
+        pairs = zip(map(self.bind, _parts(left)), relation.columns, strict=True)
+        test = apply("and", *(apply(op, value, reference(column)) for value, column in pairs))
+        holds, may_hold = (
+            make("exists", detail=stages.block([Source(relation)], conjuncts(one)))
+            for one in (test, apply("is_null", test))
+        )
+        return apply("case", holds, TRUE, may_hold, NULL, constant(False))
 
     def _condition(self, node: exp.Expr) -> Expr | None:
         bind = self.bind
@@ -150,6 +175,20 @@ class Expressions:
             ]
         default = node.args.get("default") or node.args.get("false")
         return [*found, self.bind(default) if default else NULL]
+
+
+def _parts(node: exp.Expr) -> list[exp.Expr]:
+    return node.expressions if isinstance(node, exp.Tuple) else [node]
+
+
+def _is_only_tested(left: exp.Expr) -> bool:
+    """Whether false and NULL come to the same, for the comparison that has this left side."""
+    node = left.parent or left
+    while isinstance(node.parent, exp.And | exp.Or | exp.Paren):
+        node = node.parent
+    if isinstance(node.parent, exp.If):
+        return node.arg_key == "this"
+    return isinstance(node.parent, exp.Where | exp.Join | exp.Having | exp.Qualify | exp.CountIf)
 
 
 def _number(written: str) -> int | Decimal | float:

@@ -55,6 +55,8 @@ def bind(node: exp.Expr, bound: Bind) -> Expr:
             return apply("div", apply("ln", bound(value)), apply("ln", bound(base)))
         case exp.Pi():
             return constant(math.pi)
+        case exp.ConcatWs():  # a kind of Concat, so it comes first
+            return _separated(*(apply("text", bound(part)) for part in node.expressions))
         case exp.Concat():
             parts = (apply("text", bound(part)) for part in node.expressions)
             return apply("concat", *(apply("coalesce", part, constant("")) for part in parts))
@@ -89,6 +91,13 @@ def _same(node: exp.Expr, bound: Bind) -> Expr:
     if op in FUNCTIONS and len(operands) not in FUNCTIONS[op].arity:
         raise UnsupportedError(f"this form of {text(node)[:200]} is not supported")
     return apply(op, *operands)
+
+
+def _separated(separator: Expr, *parts: Expr) -> Expr:
+    """Each part that is not NULL follows a separator, and the first separator is cut off."""
+    led = (apply("coalesce", apply("concat", separator, part), constant("")) for part in parts)
+    start = apply("add", apply("length", separator), constant(1))
+    return apply("substr", apply("concat", constant(""), *led), start)
 
 
 def _literal(expr: Expr, node: exp.Expr) -> Hashable:

@@ -109,6 +109,8 @@ class Binder:
         self, first: exp.Expr, joins: list[exp.Join], scope: Scope
     ) -> tuple[list[Source], list[Expr]]:
         sources, where = [Source(self._source(first, scope))], list[Expr]()
+        # A comma binds less tightly than JOIN, so what stands before it is on neither side.
+        apart, tests_apart = list[Source](), list[Expr]()
         for join in joins:
             only_arguments(join, "this", "on", "using", "side", "kind", "method")
             if join.side == "FULL" or join.method not in ("", "NATURAL"):
@@ -125,10 +127,13 @@ class Binder:
             elif join.side == "RIGHT":
                 left = stages.block(sources, where)
                 sources, where = [Source(joined), Source(left, tuple(on))], []
+            elif not (join.side or join.kind or join.method or on or written):
+                apart, tests_apart = apart + sources, tests_apart + where
+                sources, where = [Source(joined)], []
             else:
                 sources.append(Source(joined, tuple(on) if join.side else None))
                 where += [] if join.side else on
-        return sources, where
+        return apart + sources, tests_apart + where
 
     def _using(self, join: exp.Join, left: Named, scope: Scope) -> list[Expr]:
         right = scope.columns[len(left) :]

@@ -19,6 +19,7 @@ from liop.sql.person.sizes import ONCE, SHARING, USUAL_SHARING, SizeFormula
 from liop.sql.person.values import Value, holds, truth
 from liop.sql.person.windows import Windows
 from liop.sql.refusal import UnsupportedError
+from liop.sql.totals.groups import gathered
 from liop.sql.tree import (
     Aggregate,
     Block,
@@ -138,8 +139,14 @@ class Relations:
         with code.scope():
             row, size = self.rows(window.input, outer)
             value = self.scalars(row).value
+            parts = {Column("key"): expr for expr in shape.partition}
+            # COUNT(DISTINCT) must count a person once in `other`, whatever values it gathers.
+            groups = {c: value(expr.args[0]) for c, expr in parts.items() if expr.op == "group"}
+            places = gathered(groups) if size.at(self.caps) > 1 else {}
             partition = [
-                key for expr in shape.partition for key in equality_keys(code, value(expr))
+                key
+                for column, expr in parts.items()
+                for key in equality_keys(code, places.get(column) or value(expr))
             ]
             order: list[SortKey] = []
             for one in shape.order:

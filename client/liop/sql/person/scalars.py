@@ -126,7 +126,8 @@ def choose(condition: Gate, chosen: Value, otherwise: Value) -> Value:
         )
     if chosen.kind == "text":
         index = Value("text", code, domain=domain).listed.index
-        return Value("text", index, known, domain=domain)
+        is_numbered = chosen.is_numbered and otherwise.is_numbered
+        return Value("text", index, known, domain=domain, is_numbered=is_numbered)
     a, b = chosen.bounds, otherwise.bounds
     bounds = Bounds(
         min(a.low, b.low), max(a.high, b.high), min(a.least, b.least), max(a.most, b.most)

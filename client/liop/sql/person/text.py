@@ -102,7 +102,8 @@ def fingerprint(text: str) -> int:
 def ranks(code: Code, *values: Value) -> tuple[list[Gate], int]:
     """Each one's place in the order of all their labels, and how many places there are."""
     entries = [[entry for entry, _ in value.listed.listing()] for value in values]
-    ordered = sorted({entry for own in entries for entry in own if isinstance(entry, str)})
+    labels = {entry for own in entries for entry in own if isinstance(entry, str)}
+    ordered = sorted(labels, key=int if all(value.is_numbered for value in values) else str)
     place = {label: number for number, label in enumerate(ordered)}
     for value in values:
         code.doubt(all_of(value.known, _is_unlisted(value.listed)))

@@ -31,16 +31,7 @@ class _Axis(Struct, frozen=True):
 
 class Groups:
     def __init__(self, keys: Mapping[Column, Value]) -> None:
-        alike: dict[tuple[Gate, Gate], dict[Column, Domain]] = {}
-        for column, value in keys.items():
-            domain = _domain(value)
-            alike.setdefault((domain.index, domain.present), {})[column] = domain
-        # In a fixed order, so that the order of GROUP BY does not change the plan.
-        sets = [alike[pair] for pair in sorted(alike, key=lambda pair: [g.digest for g in pair])]
-        axes = [_axis(domains, keys, spare=True) for domains in sets]
-        usual = math.prod(max(1, sum(axis.is_usual)) for axis in axes)
-        if math.prod(len(axis.labels) for axis in axes) > usual + _MOST_SPARE_GROUPS:
-            axes = [_axis(domains, keys, spare=False) for domains in sets]
+        axes, _ = _axes(keys)
         self.count = math.prod(len(axis.labels) for axis in axes)
         if self.count > limits.MAX_RELEASED_NUMBERS:
             raise _too_many()
@@ -54,11 +45,40 @@ class Groups:
             for number, axis in enumerate(axes)
             for position, column in enumerate(axis.columns)
         }
+        for column, value in keys.items():
+            if value.is_numbered and _is_text(value):  # codes that come from several columns
+                self.labels[column] = list(map(_as_number, self.labels[column]))
         self.is_usual = [
             all(a.is_usual[n] for a, n in zip(axes, own, strict=True)) for own in places
         ]
         written = [next(n for n, axis in enumerate(axes) if key in axis.columns) for key in keys]
         self.in_order = sorted(range(self.count), key=lambda n: [places[n][a] for a in written])
+
+
+def gathered(keys: Mapping[Column, Value]) -> dict[Column, Value]:
+    """For each key whose rare values share the group `other`: a number for each of its groups."""
+    axes, roomy = _axes(keys)
+    return {
+        column: Value("integer", axis.place)
+        for axis, whole in zip(axes, roomy, strict=True)
+        if len(axis.labels) < len(whole.labels)
+        for column in axis.columns
+    }
+
+
+def _axes(keys: Mapping[Column, Value]) -> tuple[list[_Axis], list[_Axis]]:
+    """Those to use, and those that have a group for every rare value too."""
+    alike: dict[tuple[Gate, Gate], dict[Column, Domain]] = {}
+    for column, value in keys.items():
+        domain = _domain(value)
+        alike.setdefault((domain.index, domain.present), {})[column] = domain
+    # In a fixed order, so that the order of GROUP BY does not change the plan.
+    sets = [alike[pair] for pair in sorted(alike, key=lambda pair: [g.digest for g in pair])]
+    roomy = [_axis(domains, keys, spare=True) for domains in sets]
+    usual = math.prod(max(1, sum(axis.is_usual)) for axis in roomy)
+    if math.prod(len(axis.labels) for axis in roomy) <= usual + _MOST_SPARE_GROUPS:
+        return roomy, roomy
+    return [_axis(domains, keys, spare=False) for domains in sets], roomy
 
 
 def _domain(value: Value) -> Domain:
@@ -101,6 +121,10 @@ def _label(entry: Any, value: Value) -> Any:
     if entry is UNLISTED and _is_text(value):
         return REST
     return int(entry) if isinstance(entry, float) and value.step >= 1 else entry
+
+
+def _as_number(label: str | None) -> Any:
+    return UNLISTED if label is REST else label and int(label)
 
 
 def _rank(label: Any, is_text: bool) -> tuple[int, Any]:
