@@ -54,6 +54,7 @@ def test_a_threshold_lies_between_two_possible_totals(total, side, bar, between)
         "SELECT COUNT(*) * 2 FROM readings",
         "SELECT COUNT(*) FROM readings HAVING COUNT(*) > 3",
         "SELECT COUNT(*) FROM readings GROUP BY load > 50",
+        "SELECT COUNT(DISTINCT load > 50) FROM readings",
     ],
 )
 def test_anything_but_one_plain_total_is_refused(sql):

@@ -8,7 +8,7 @@ from liop_protocol.errors import InputError
 from liop_protocol.unmeasured.trusted.policy_text import parse_policy
 from tests.support.against_duckdb import database_of, differences
 from tests.support.generated_studies import study
-from tests.support.private import ONE_TOOL, Bench
+from tests.support.private import ONE_TOOL, Bench, private_policy
 
 CODED = f"""version = 2
 [dataset]
@@ -81,7 +81,48 @@ def assert_agrees(bench, database, sql):
         "(SELECT TIMESTAMP '2020-01-01')",
         "SELECT COUNT(*), COUNT(g) FROM range(3) r(g), places p RIGHT JOIN "
         "(SELECT place, COUNT(*) FROM events GROUP BY 1) t ON t.place = p.place",
-        # MORE
+        "SELECT k, COUNT(DISTINCT n), SUM(DISTINCT n) FILTER (x > 80), AVG(x) FROM notes "
+        "GROUP BY k",
+        "SELECT COUNT(DISTINCT (k, n)), COUNT(DISTINCT (k, n)) FILTER (x > 40) FROM notes",
+        "SELECT k, GROUPING(k), COUNT(DISTINCT pid), COUNT(DISTINCT n) FROM notes GROUP BY "
+        "ROLLUP (k)",
+        "SELECT MODE(n > -2), MODE() WITHIN GROUP (ORDER BY x > 80), WEIGHTED_AVG(n, x) FROM notes",
+        "SELECT m, COUNT(*) FROM (SELECT MODE(n > 1) m FROM notes GROUP BY pid HAVING "
+        "COUNT(n) % 2 = 1) GROUP BY m",
+        "SELECT p.place, COUNT(eid), AVG(x), SUM(COALESCE(n, 0)), COUNT(DISTINCT e.k) FROM "
+        "places p LEFT JOIN events e ON e.place = p.place WHERE weight > 0 GROUP BY 1",
+        "SELECT name, COUNT(*) FROM events e RIGHT JOIN places USING (place) WHERE n > 0 "
+        "GROUP BY 1",
+        "WITH days AS (SELECT UNNEST(generate_series(DATE '2020-02-25', DATE '2020-03-05', "
+        "INTERVAL 1 DAY)) t) SELECT t, COUNT(nid) c FROM days LEFT JOIN notes ON d = t GROUP "
+        "BY t HAVING c = 0",
+        "SELECT COUNT(*), COUNT(p.pid), COUNT(o.pid), COUNT(DISTINCT pid) FROM people p FULL "
+        "JOIN notes o USING (pid)",
+        "SELECT c, COUNT(*) FROM (SELECT COUNT(*) c FROM people FULL JOIN notes USING (pid) "
+        "GROUP BY pid) GROUP BY c",
+        "SELECT * FROM (SELECT n + 2 m, COUNT(*) a FROM notes GROUP BY 1) FULL JOIN (SELECT n "
+        "m, COUNT(*) b FROM events GROUP BY 1) USING (m)",
+        "SELECT COUNT(*), SUM(e.d - o.d) FROM events e ASOF LEFT JOIN notes o ON e.owner = "
+        "o.pid AND e.d >= o.d",
+        "SELECT SUM(rate) FROM notes ASOF JOIN (VALUES (0, 1), (50, 7)) t(top, rate) ON x < top",
+        "SELECT COUNT(*) FROM notes o WHERE x >= ALL (SELECT x FROM notes WHERE pid = o.pid)",
+        "SELECT COUNT(*) FROM notes WHERE NOT x < ANY (SELECT weight FROM places) AND k = "
+        "ANY(['ant', 'cat'])",
+        "SELECT COUNT(*) FROM notes WHERE (k, n) NOT IN (('ant', 1), (NULL, 2)) AND (k, n) <> "
+        "('bee', 0)",
+        "SELECT step, COUNT(*) FROM notes, UNNEST([1, 4]) t(step) WHERE n > step AND k "
+        "SIMILAR TO '.[ao].' GROUP BY 1",
+        "SELECT COUNT(*) FROM (SELECT pid::TEXT id FROM people) JOIN notes ON id = pid::TEXT",
+        "SELECT TIME_BUCKET(INTERVAL 10 DAY, d), TIME_BUCKET(INTERVAL 7 MONTH, d), "
+        "YEARWEEK(d), COUNT(*) FROM notes WHERE d BETWEEN '2019-12-20' AND '2020-01-09' GROUP "
+        "BY ALL",
+        "SELECT COUNT(*) FROM notes WHERE d > STRPTIME('05/01/2020', '%d/%m/%Y') AND d < "
+        "TO_TIMESTAMP(1581000000)::DATE",
+        "SELECT SUM(EPOCH(gap) / 86400) FROM "
+        "(SELECT d::TIMESTAMP - TIMESTAMP '2020-01-01' gap FROM notes)",
+        "SELECT COUNT(*) FROM people p LEFT JOIN events e ON e.owner = p.pid JOIN details t ON "
+        "t.event = e.eid",
+        "SELECT k, GREATEST(n, 2), COUNT(*) FROM notes GROUP BY k, n HAVING 'bee' < k",
     ],
     ids=lambda sql: sql[7:70],
 )
@@ -93,10 +134,11 @@ def test_a_question(related, sql):
     "sql",
     [
         "SELECT m, COUNT(*) FROM (SELECT MAX(site) m FROM events GROUP BY pid) GROUP BY 1",
-        "SELECT GREATEST(code, site), COUNT(*) FROM events WHERE code IN (0, 17, 900) GROUP BY 1",
-        "SELECT c, COUNT(*) FROM (SELECT code c FROM events WHERE code = 17 UNION ALL "
-        "SELECT site FROM events) GROUP BY 1 ORDER BY 1 LIMIT 1",
-        # CODES
+        "SELECT COUNT(*) FROM events WHERE code IN (0, 17, 900) AND GREATEST(code, site) = site",
+        "SELECT COALESCE(code, -1), COUNT(*) FROM events WHERE code IS NULL OR code > 9 GROUP BY 1",
+        "SELECT SUM(CASE WHEN site = 9 THEN code ELSE 1 END), SUM(code % 2) FROM events",
+        "SELECT name, COUNT(pid) c FROM codes LEFT JOIN events USING (code) GROUP BY 1 HAVING "
+        "c > 0",
     ],
     ids=lambda sql: sql[7:70],
 )
@@ -109,11 +151,49 @@ def test_a_person_counts_once_among_the_values_that_other_gathers(coded):
     assert {"name": "other", "n": 1} in coded[0].exact(sql)
 
 
+def test_an_answer_says_where_a_person_may_count_twice():
+    policy = private_policy('n = { type = "integer", min = 0, max = 3 }', cap=3)
+    bench = Bench(policy, [{"id": "a", "n": n} for n in (1, 50, 60)])
+    sql = "SELECT n, COUNT(DISTINCT id) FROM t WHERE n <> 2 AND {} GROUP BY n"
+    assert any("same one again" in note for note in bench.rows(sql.format("TRUE")).notes)
+    assert not bench.rows(sql.format("n % 10 = 1")).notes
+
+
+def test_values_that_are_not_listed_do_not_pass_for_one(coded):
+    answer = coded[0].rows(
+        "SELECT COUNT(DISTINCT code) a, COUNT(DISTINCT site) b, MODE(code) c FROM events"
+    )
+    assert answer.values == [{"a": None, "b": 2, "c": None}]
+    nested = coded[0].rows("SELECT COUNT(*) FROM (SELECT DISTINCT code FROM events)")
+    assert "took that for one value" in nested.notes[0]
+
+
 @pytest.mark.parametrize(
     ("sql", "reason"),
     [
         ("SELECT COUNT(*) FROM notes WHERE d > MAKE_DATE(n)", "not supported"),
-        # REFUSED
+        ("SELECT COUNT(DISTINCT *) FROM notes", "this form"),
+        ("SELECT SUM(DISTINCT pid) FROM notes", "share a value"),
+        (
+            "SELECT name, COUNT(*) FROM places LEFT JOIN events USING (place) GROUP BY 1",
+            "Aggregate a column",
+        ),
+        (
+            "SELECT COUNT(eid) FROM places LEFT JOIN events USING (place) WHERE n IS NULL",
+            "all people at once",
+        ),
+        (
+            "SELECT COUNT(*) FROM places WHERE place IN (SELECT place FROM events)",
+            "whether anybody has",
+        ),
+        (
+            "SELECT (SELECT COUNT(*) FROM events WHERE place = p.place) FROM places p",
+            "anew for each row",
+        ),
+        ("SELECT COUNT(*) FROM notes FULL JOIN events USING (n)", "other people's"),
+        ("SELECT COUNT(*) FROM notes o ASOF JOIN events e ON e.d < o.d", "other people's"),
+        ("SELECT COUNT(*) FROM notes WHERE x > ALL (SELECT x FROM events)", "other people's"),
+        ("SELECT COUNT(*) FROM notes WHERE d > STRPTIME('2020', '%d/%m/%Y')", "does not fit"),
     ],
     ids=lambda text: text[7:70],
 )

@@ -113,7 +113,6 @@ def test_a_form_of_sql(tables, sql):
             "SELECT COUNT(*) FROM (SELECT n FROM notes INTERSECT SELECT n FROM people)",
             "other people's",
         ),
-        ("SELECT COUNT(DISTINCT k) FROM events", "share a value"),
         ("SELECT STRFTIME(d, '%Y' || '-%m'), COUNT(*) FROM notes GROUP BY 1", "one constant"),
         ("SELECT COUNT(*) FROM notes WHERE DATE_PART('year' || k, d) > 0", "one constant"),
         ("SELECT COUNT(*) FROM notes WHERE DATE_TRUNC('year', d, k) > d", "arguments"),

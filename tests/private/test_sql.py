@@ -56,8 +56,6 @@ def nested(template, times, core):
         ("SELECT * FROM t WHERE age > 3", "a row for each person"),
         ("SELECT age, COUNT(*) FROM t", "single rows"),
         ('SELECT COUNT(*) FROM t WHERE kind = "flu"', "single quotes"),
-        ("SELECT COUNT(DISTINCT kind) FROM t", "only people"),
-        ("SELECT SUM(DISTINCT age) FROM t", "share a value"),
         ("SELECT AVG(hours-per-week) FROM t", "double quotes"),
         ("SELECT AVG(agee) FROM t", "no column agee"),
         ("SELECT AVG(u.age) FROM t", "not in FROM"),

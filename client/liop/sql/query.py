@@ -70,7 +70,7 @@ class CompiledQuery:
             for name, cells in columns.items()
             if not isinstance(cells, list)
         }
-        notes = [e.note for one in self.released.values() for e in one.estimates.values() if e.note]
+        notes = [note for one in self.released.values() for note in one.notes(sample)]
         return AnswerRows(
             [{name: cells[row] for name, cells in values.items()} for row in range(frame.size)],
             [{name: cells[row] for name, cells in spreads.items()} for row in range(frame.size)],

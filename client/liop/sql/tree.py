@@ -117,6 +117,8 @@ def role_of(expr: Expr) -> tuple[Role | None, bool]:
     """The role of the key that the expression passes on, and whether it is optional."""
     if expr.op == "column":
         return expr.detail.role, expr.detail.is_optional
+    if expr.op in ("text", "integer"):
+        return role_of(expr.args[0])
     results = {"coalesce": expr.args, "case": (*expr.args[1::2], *expr.args[-1:])}.get(expr.op, ())
     found = [role_of(result) for result in results if result is not NULL]
     if len({role for role, _ in found}) != 1:
@@ -269,6 +271,9 @@ class Aggregate(Unary, kw_only=True):
     calls: dict[Column, Call]
     # For ROLLUP and the like: the keys of each grouping.
     sets: list[frozenset[Column]] | None = None
+    # Across people: whether even a rare group is shown, and what to say with the answer.
+    expects_all: bool = False
+    note: str = ""
 
     @property
     def exprs(self) -> list[Expr]:

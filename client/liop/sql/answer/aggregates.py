@@ -4,6 +4,7 @@ import functools
 import itertools
 import warnings
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -124,7 +125,8 @@ def ordered(rows: Rows, keys: Sequence[tuple[Order, Cells]]) -> list[int]:
 
 def grouped(rows: Rows, keys: Sequence[Cells]) -> list[list[int]]:
     spend(len(rows) * len(keys))
-    columns, found = list(map(as_plain, keys)), dict[tuple[Any, ...], list[int]]()
+    columns = [[float(c) if isinstance(c, Decimal) else c for c in as_plain(one)] for one in keys]
+    found: dict[tuple[Any, ...], list[int]] = {}
     for row in rows:
         found.setdefault(tuple(cells[row] for cells in columns), []).append(row)
     return list(found.values())

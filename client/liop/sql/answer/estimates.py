@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from liop.sql.answer.frames import Cells, Frame, Mask, Noised, stacked_frames
 from liop.sql.answer.sample import Floats, Sample
-from liop.sql.person.values import Bounds
+from liop.sql.person.values import Bounds, Rest, Unlisted
 from liop.sql.tree import Aggregate, Call, Column
 
 # How often noise alone may make an empty group seem to have people.
@@ -71,6 +71,8 @@ class Estimate(Struct, frozen=True):
     total: tuple[Place, float] | None = None
     bounds: Bounds | None = None
     note: str = ""
+    # If the note is about some groups alone: which.
+    noted: Sequence[bool] = ()
 
 
 def total(summed: Sum, kind: str, step: float = 1) -> Estimate:
@@ -215,6 +217,23 @@ class ReleasedAggregate:
         if len(frames) == 1:
             return frames[0]
         return stacked_frames(frames)
+
+    def notes(self, sample: Sample) -> list[str]:
+        shown, found = self._shown(sample), [self.aggregate.note]
+        found += (
+            one.note
+            for one in self.estimates.values()
+            if not one.noted or any(one.noted[group] for group in shown)
+        )
+        if self.is_last or self.aggregate.note:
+            return list(filter(None, found))
+        found += (
+            "Some values are beyond the dictionary's lists or bounds, so they made "
+            "one group, `other`. What the query then did with its groups took that for one value."
+            for labels in self.labels.values()
+            if any(isinstance(labels[group], Rest | Unlisted) for group in shown)
+        )
+        return list(filter(None, found))
 
     def _shown(self, sample: Sample) -> list[int]:
         """A group that was not expected must stand out from the noise."""

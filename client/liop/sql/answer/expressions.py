@@ -10,7 +10,7 @@ import numpy as np
 from liop.sql.answer.estimates import within
 from liop.sql.answer.frames import Cells, Noised, as_noised, as_plain, widest
 from liop.sql.answer.sample import Floats
-from liop.sql.person.values import UNLISTED
+from liop.sql.person.values import UNLISTED, Rest, Unlisted
 from liop.sql.plain import scalars as plain
 from liop.sql.plain.moments import DAY_MS
 from liop.sql.refusal import spend
@@ -54,7 +54,10 @@ def _is_unbounded(draws: Floats) -> Any:
 
 
 def _on_plain(op: str, values: list[Any], detail: Any) -> Any:
-    if UNLISTED in values and op in plain.FUNCTIONS and plain.FUNCTIONS[op].strict:
+    if op == "is_unlisted":
+        return isinstance(values[0], Rest | Unlisted)
+    is_strict = op in plain.FUNCTIONS and plain.FUNCTIONS[op].strict
+    if UNLISTED in values and (is_strict or op in ("least", "greatest")):
         return None if op in (*plain.COMPARISONS, "in", "like") else UNLISTED
     return plain.call(op, values, detail)
 

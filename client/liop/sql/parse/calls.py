@@ -19,6 +19,7 @@ Plain = Callable[..., Expr]
 _NAMES = {
     **{name: name for name in ("count", "sum", "avg", "min", "max", "grouping", "rank", "ntile")},
     **{name: name for name in ("lag", "lead", "corr", "median", "countif", "first", "last")},
+    **{name: name for name in ("mode", "weighted_avg")},
     "mean": "avg",
     "argmin": "arg_min",
     "argmax": "arg_max",
@@ -93,7 +94,9 @@ def bind(
         shape = replace(shape, distinct=name not in ("min", "max"))
     if name == "distinct":
         name, shape = "count", replace(shape, distinct=True)
-    if (shape.distinct and op == "window") or (skips_nulls and not name.endswith("_value")):
+    if ((shape.distinct or name == "mode") and op == "window") or (
+        skips_nulls and not name.endswith("_value")
+    ):
         raise UnsupportedError(f"this form of {shape.text} is not supported")
 
     def plain(name: str, *args: Expr, **changes: Any) -> Expr:
@@ -104,8 +107,11 @@ def bind(
     if name == "count" and len(written) == 1 and isinstance(written[0], exp.Star):
         only_arguments(written.pop())
     args = [bound(arg) for arg in written if arg]
-    pairs = name.startswith(("regr", "covar", "corr", "arg_"))
-    if len(args) not in _ARITY.get(name, (1 + pairs,)) and not (name == "count" and shape.distinct):
+    pairs = name.startswith(("regr", "covar", "corr", "arg_", "weighted"))
+    arity = _ARITY.get(name, (1 + pairs,))
+    if shape.distinct and name in ("count", "mode", "weighted_avg"):
+        arity = range(1, len(args) + 1) if name == "count" else ()
+    if len(args) not in arity:
         raise UnsupportedError(f"this form of {shape.text} is not supported")
     if name in ("first", "last", "any_value"):
         return _chosen(name, args[0], ordered, bound, shape, plain)
@@ -119,6 +125,9 @@ def bind(
 def _by_plain_calls(name: str, args: list[Expr], shape: Call, plain: Plain) -> Expr:
     if name == "countif":
         return plain("count", condition=apply("and", shape.condition, args[0]))
+    if name == "weighted_avg":
+        weight = apply("case", apply("is_null", args[0]), NULL, args[1])
+        return apply("div", plain("sum", apply("mul", *args)), plain("sum", weight))
     if name in ("bool_or", "bool_and"):
         return plain("max" if name == "bool_or" else "min", apply("boolean", args[0]))
     if name.startswith(("var_", "stddev_", "sem")):

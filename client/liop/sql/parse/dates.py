@@ -7,10 +7,10 @@ from sqlglot import exp
 
 from liop.sql.parse.syntax import only_arguments, text, word
 from liop.sql.plain import moments
-from liop.sql.plain.moments import UNIT_MONTHS, UNIT_MS, Interval, unit_name
+from liop.sql.plain.moments import DAY_MS, UNIT_MONTHS, UNIT_MS, Interval, unit_name
 from liop.sql.plain.scalars import apply
 from liop.sql.refusal import UnsupportedError
-from liop.sql.tree import Expr, constant, make
+from liop.sql.tree import NULL, Expr, constant, make
 
 Bind = Callable[[exp.Expr], Expr]
 
@@ -18,11 +18,13 @@ _PARTS = (
     *(exp.Year, exp.Quarter, exp.Month, exp.Day, exp.DayOfMonth, exp.DayOfYear, exp.DayOfWeek),
     *(exp.DayOfWeekIso, exp.Week, exp.WeekOfYear, exp.Hour, exp.Minute, exp.Second),
 )
+_NAMED_PARTS = ("isoyear", "decade", "weekday", "yearweek")
 _CLOCK = {"second": 60, "minute": 60, "hour": 24}
 # The shortest period that each of strftime's codes tells apart.
 _FORMAT_UNITS = {"second": "STXcfgn", "minute": "M", "hour": "HIp", "day": "deajAuwUWVGxF"}
 _FORMAT_UNITS |= {"month": "mbBh", "year": "Yy"}
 _MONDAY = 3  # 1970 began three days after one
+_ORIGIN = 10_959  # 2000-01-03
 
 
 def bind(node: exp.Expr, bound: Bind) -> Expr | None:
@@ -59,6 +61,15 @@ def bind(node: exp.Expr, bound: Bind) -> Expr | None:
             return _part("epoch", bound(node.this))
         case exp.TimestampTrunc() | exp.DateTrunc() if not node.args.get("zone"):
             return _truncated(unit, bound(node.this))
+        case exp.DateBin():
+            only_arguments(node, "this", "expression")
+            return _bucket(bound(node.this).detail, bound(node.expression))
+        case exp.UnixToTime():
+            only_arguments(node, "this")
+            return apply("instant", apply("round", apply("mul", bound(node.this), constant(1000))))
+        case exp.StrToTime():
+            only_arguments(node, "this", "format")
+            return _parsed(bound(node.this), word(node.args["format"]))
         case exp.DateDiff():
             return _difference(unit, bound(node.expression), bound(node.this))
         case exp.TimeToStr():
@@ -78,7 +89,7 @@ def bind(node: exp.Expr, bound: Bind) -> Expr | None:
             raise UnsupportedError("write today's date out, so that a receipt says what was asked")
         case exp.Anonymous(expressions=[part, moment]) if name in ("date_part", "datepart"):
             return _part(unit_name(word(part)), bound(moment))
-        case exp.Anonymous(expressions=[moment]) if name in ("isoyear", "decade", "weekday"):
+        case exp.Anonymous(expressions=[moment]) if name in _NAMED_PARTS:
             return _part(unit_name(name), bound(moment))
         case exp.Anonymous(expressions=[part, start, end]) if name in ("date_sub", "datesub"):
             return _elapsed(unit_name(word(part)), bound(start), bound(end))
@@ -136,6 +147,33 @@ def _truncated(unit: str, moment: Expr) -> Expr:
     return apply("instant", apply("mul", periods, constant(UNIT_MS[unit])))
 
 
+def _bucket(width: object, moment: Expr) -> Expr:
+    """TIME_BUCKET counts months from January 2000, and the rest from the first Monday of it."""
+    if (
+        not isinstance(width, Interval)
+        or width.length <= 0
+        or (width.months and width.milliseconds)
+    ):
+        raise UnsupportedError("TIME_BUCKET takes a constant interval, of months or of less")
+    if width.months:
+        count, start, size, origin = "months", "month_start", width.months, 12 * 2000
+    elif width.milliseconds % DAY_MS:
+        count, start, size, origin = "milliseconds", "instant", width.milliseconds, _ORIGIN * DAY_MS
+    else:
+        count, start, size, origin = "days", "day_start", width.milliseconds // DAY_MS, _ORIGIN
+    buckets = _floor(_plus(apply(count, moment), -origin), size)
+    return apply(start, _plus(apply("mul", buckets, constant(size)), origin))
+
+
+def _parsed(written: Expr, spelled: str) -> Expr:
+    if unknown := set(re.findall(r"%(.?)", spelled)) - set("YymbBdHIpMS%"):
+        raise UnsupportedError(f"STRPTIME does not support %{min(unknown)}")
+    found = apply("strptime", written, detail=spelled)
+    if found is NULL and written is not NULL:  # a mistyped date is refused, and not taken for NULL
+        raise UnsupportedError(f"{str(written.detail)[:60]!r} does not fit {spelled[:60]!r}")
+    return found
+
+
 def _part(unit: str, moment: Expr) -> Expr:
     if moment.op == "age" and unit in ("year", "month"):
         months = _whole_months(*reversed(moment.args), ends_count=False)
@@ -160,8 +198,11 @@ def _part(unit: str, moment: Expr) -> Expr:
             return _part("year", thursday)
         case "week":
             return _plus(_floor(_plus(_part("doy", thursday), -1), 7), 1)
+        case "yearweek":
+            year = apply("mul", _part("isoyear", moment), constant(100))
+            return apply("add", year, _part("week", moment))
         case "epoch":
-            return apply("div", apply("milliseconds", moment), constant(1000))
+            return apply("div", apply("epoch_ms", moment), constant(1000))
     raise UnsupportedError(f"the date part {unit!r} is not supported")
 
 

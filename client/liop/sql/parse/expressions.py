@@ -35,6 +35,7 @@ _COMPARISONS: dict[type, str] = {
     exp.GT: "gt",
     exp.GTE: "ge",
 }
+_OPPOSITES = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt"}
 _MAX_DIGITS = 100
 
 
@@ -119,6 +120,29 @@ class Expressions:
         )
         return apply("case", holds, TRUE, may_hold, NULL, constant(False))
 
+    def _in_list(self, left: exp.Expr, written: list[exp.Expr]) -> Expr:
+        if isinstance(left, exp.Tuple):
+            return apply("or", constant(False), *(self._same(left, one) for one in written))
+        value, items = self.bind(left), list(map(self.bind, written))
+        if items and all(item.op == "constant" for item in items):
+            return apply("in", value, detail=frozenset(item.detail for item in items))
+        return apply("or", constant(False), *(apply("eq", value, item) for item in items))
+
+    def _same(self, left: exp.Expr, right: exp.Expr) -> Expr:
+        """NULL is the same as NULL, as it is for DuckDB wherever it compares lists of values."""
+        ours, theirs = ([*map(self.bind, _parts(side))] for side in (left, right))
+        if len(ours) != len(theirs) or not ours:
+            raise UnsupportedError(f"{text(left)[:200]} and {text(right)[:200]} differ in length")
+        tests = [
+            apply(
+                "coalesce",
+                apply("eq", a, b),
+                apply("and", apply("is_null", a), apply("is_null", b)),
+            )
+            for a, b in zip(ours, theirs, strict=True)
+        ]
+        return apply("and", *tests) if tests[1:] else tests[0]
+
     def _condition(self, node: exp.Expr) -> Expr | None:
         bind = self.bind
         match node:
@@ -126,10 +150,23 @@ class Expressions:
                 return apply(node.key, *map(bind, node.flatten()))
             case exp.Not():
                 return apply("not", bind(node.this))
+            case exp.EQ(expression=exp.Any(this=exp.Paren(this=exp.Array() as items))):
+                return self._in_list(node.this, items.expressions)
             case exp.EQ(expression=exp.Any() as any_):
                 return self._among(node.this, any_.this)
             case exp.NEQ(expression=exp.All() as all_):
                 return apply("not", self._among(node.this, all_.this))
+            case _ if type(node) in _COMPARISONS and isinstance(node.this, exp.Tuple):
+                if not isinstance(node, exp.EQ | exp.NEQ):
+                    raise UnsupportedError(f"{text(node)[:200]} is not supported")
+                same = self._same(node.this, node.expression)
+                return same if isinstance(node, exp.EQ) else apply("not", same)
+            case _ if type(node) in _COMPARISONS and isinstance(node.expression, exp.Any | exp.All):
+                op = _COMPARISONS[type(node)]
+                relation = self._subquery(node.expression.this, 1)
+                if isinstance(node.expression, exp.Any):
+                    return self._any(op, node.this, relation)
+                return apply("not", self._any(_OPPOSITES[op], node.this, relation))
             case _ if type(node) in _COMPARISONS:
                 return apply(_COMPARISONS[type(node)], bind(node.this), bind(node.expression))
             case exp.Between():
@@ -140,10 +177,7 @@ class Expressions:
                 return self._among(node.this, node.args["query"])
             case exp.In():
                 only_arguments(node, "this", "expressions")
-                value, items = bind(node.this), list(map(bind, node.expressions))
-                if items and all(item.op == "constant" for item in items):
-                    return apply("in", value, detail=frozenset(item.detail for item in items))
-                return apply("or", constant(False), *(apply("eq", value, item) for item in items))
+                return self._in_list(node.this, node.expressions)
             case exp.Is(expression=exp.Null() | exp.Boolean() as wanted):
                 only_arguments(node, "this", "expression", "negate")
                 found = apply("is_null", value := bind(node.this))
@@ -152,9 +186,7 @@ class Expressions:
                     found = apply("coalesce", holds, constant(False))
                 return apply("not", found) if node.args.get("negate") else found
             case exp.NullSafeEQ() | exp.NullSafeNEQ():
-                left, right = bind(node.this), bind(node.expression)
-                neither = apply("and", apply("is_null", left), apply("is_null", right))
-                same = apply("coalesce", apply("eq", left, right), neither)
+                same = self._same(node.this, node.expression)
                 return same if isinstance(node, exp.NullSafeEQ) else apply("not", same)
             case exp.Case() | exp.If():
                 return apply("case", *self._branches(node))

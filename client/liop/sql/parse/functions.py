@@ -53,6 +53,9 @@ def bind(node: exp.Expr, bound: Bind) -> Expr:
             if base is None or base == exp.Literal.number(10):
                 return apply("log10", bound(value))
             return apply("div", apply("ln", bound(value)), apply("ln", bound(base)))
+        case exp.RegexpFullMatch():
+            only_arguments(node, "this", "expression")
+            return apply("regexp", bound(node.this), bound(node.expression), detail="fullmatch")
         case exp.Pi():
             return constant(math.pi)
         case exp.ConcatWs():  # a kind of Concat, so it comes first

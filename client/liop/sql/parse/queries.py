@@ -5,9 +5,11 @@ from sqlglot import exp
 from liop.key_columns import key_columns
 from liop.sql.parse import stages
 from liop.sql.parse.expressions import Expressions
+from liop.sql.parse.joins import full, nearest
 from liop.sql.parse.scopes import CommonTable, Named, Scope, listed, pick
 from liop.sql.parse.select import Select, paging
 from liop.sql.parse.syntax import only_arguments, quoted, read, text
+from liop.sql.plain.moments import Interval
 from liop.sql.plain.scalars import apply
 from liop.sql.refusal import UnsupportedError, spend
 from liop.sql.tree import (
@@ -45,6 +47,12 @@ class Binder:
                 visible[table.alias.lower()] = CommonTable(table, dict(visible))
         scope = Scope(outer, visible)
         match node:
+            case exp.Select(expressions=[item]) if _only_unnests(node):
+                only_arguments(read(node), "expressions")
+                only_arguments(item.unalias(), "this")
+                relation = self._unnested(item.unalias().this, scope)
+                relation.columns[0].name = item.alias or text(item)
+                return relation
             case exp.Select():
                 read(node)
                 sources, where = self._from(node, scope)
@@ -56,11 +64,13 @@ class Binder:
                 only_arguments(node, "this", "expression", "distinct", "with_", *_PAGING)
                 return self._ordered(node, self._set_operation(node, scope), scope)
             case exp.Values():
-                return stages.union([self._row(row, scope) for row in node.expressions])
+                return stages.union(
+                    [self._row(row.expressions or [row], scope) for row in node.expressions]
+                )
         raise UnsupportedError("only SELECT is supported")
 
-    def _row(self, row: exp.Expr, scope: Scope) -> Relation:
-        exprs = map(Expressions(scope, self.query).bind, row.expressions or [row])
+    def _row(self, cells: list[exp.Expr], scope: Scope) -> Relation:
+        exprs = map(Expressions(scope, self.query).bind, cells)
         outputs = {Column(f"col{number}"): expr for number, expr in enumerate(exprs)}
         return stages.project(stages.block([], []), outputs)
 
@@ -113,17 +123,28 @@ class Binder:
         apart, tests_apart = list[Source](), list[Expr]()
         for join in joins:
             only_arguments(join, "this", "on", "using", "side", "kind", "method")
-            if join.side == "FULL" or join.method not in ("", "NATURAL"):
-                raise UnsupportedError(f"{join.method or join.side} JOIN is not supported")
+            is_nearest = (
+                join.method == "ASOF" and join.side in ("", "LEFT") and not join.args.get("using")
+            )
+            if join.method not in ("", "NATURAL") and not is_nearest:
+                raise UnsupportedError(f"this form of {join.method} JOIN is not supported")
             before, tables = scope.columns, dict(scope.tables)
             joined = self._source(join.this, scope)
-            on = self._using(join, before, scope)
+            shared = self._using(join, before, scope)
+            on = [make("eq", reference(kept), reference(other)) for kept, other in shared]
             if written := join.args.get("on"):
                 on += conjuncts(Expressions(scope, self.query).bind(written))
+            if is_nearest:
+                joined, on = nearest(joined, on), []
             if join.kind in ("SEMI", "ANTI"):
                 found = make("exists", detail=stages.block([Source(joined)], on))
                 where.append(found if join.kind == "SEMI" else make("not", found))
                 scope.columns, scope.tables = before, tables
+            elif join.side == "FULL":
+                left = stages.block(sources, where)
+                both = full(left, joined, on, shared)
+                _replace_columns(scope, [*left.columns, *joined.columns], shared, both.columns)
+                sources, where = [Source(both)], []
             elif join.side == "RIGHT":
                 left = stages.block(sources, where)
                 sources, where = [Source(joined), Source(left, tuple(on))], []
@@ -135,22 +156,23 @@ class Binder:
                 where += [] if join.side else on
         return apart + sources, tests_apart + where
 
-    def _using(self, join: exp.Join, left: Named, scope: Scope) -> list[Expr]:
+    def _using(self, join: exp.Join, left: Named, scope: Scope) -> list[tuple[Column, Column]]:
+        """The pairs of columns that must be equal."""
         right = scope.columns[len(left) :]
         names = [one.name for one in join.args.get("using") or ()]
         if join.method == "NATURAL":
             names = [name for name, _ in right if pick(left, name)]
-        tests = []
+        pairs = []
         for name in names:
             kept, other = pick(left, name), pick(right, name)
             if not (kept and other):
                 raise UnsupportedError(f"USING needs a column {quoted(name)} on both sides")
-            tests.append(make("eq", reference(kept), reference(other)))
+            pairs.append((kept, other))
             shown = other if join.side == "RIGHT" else kept
             scope.columns = [
                 (n, shown if c is kept else c) for n, c in scope.columns if c is not other
             ]
-        return tests
+        return pairs
 
     def _source(self, node: exp.Expr, scope: Scope) -> Relation:
         """Adds its columns to `scope`."""
@@ -166,6 +188,9 @@ class Binder:
         if isinstance(node, exp.Table) and isinstance(node.this, exp.GenerateSeries):
             only_arguments(node, "this", "alias")
             relation = _series(node.this, Expressions(scope, self.query))
+        elif isinstance(node, exp.Unnest) and len(node.expressions) == 1:
+            only_arguments(node, "expressions", "alias")
+            relation = self._unnested(node.expressions[0], scope)
         elif isinstance(node, exp.Table):
             only_arguments(node, "this", "db", "catalog", "alias")
             relation = self._table(node, scope)
@@ -178,6 +203,16 @@ class Binder:
             raise UnsupportedError(f"{text(node)} cannot be used as a table")
         _rename(relation, node)
         scope.add(node.alias_or_name, [(column.name, column) for column in relation.columns])
+        return relation
+
+    def _unnested(self, items: exp.Expr, scope: Scope) -> Relation:
+        if isinstance(items, exp.GenerateSeries):
+            relation = _series(items, Expressions(scope, self.query))
+        elif isinstance(items, exp.Array) and items.expressions:
+            relation = stages.union([self._row([one], scope) for one in items.expressions])
+        else:
+            raise UnsupportedError("UNNEST takes a list that is written out, or a series")
+        relation.columns[0].name = "unnest"
         return relation
 
     def _table(self, node: exp.Table, scope: Scope) -> Relation:
@@ -215,6 +250,19 @@ class Binder:
         return "owned" if (table, name) in self._keys else "shared"
 
 
+def _replace_columns(
+    scope: Scope, old: list[Column], shared: list[tuple[Column, Column]], new: list[Column]
+) -> None:
+    """After a FULL JOIN, a bare name of USING means whichever side has a value."""
+    own = dict(zip(old, new, strict=False))
+    bare = own | dict(zip((kept for kept, _ in shared), new[len(old) :], strict=True))
+    scope.columns = [(name, bare.get(column, column)) for name, column in scope.columns]
+    scope.tables = {
+        table: [(name, own.get(column, column)) for name, column in columns]
+        for table, columns in scope.tables.items()
+    }
+
+
 def _series(node: exp.GenerateSeries, exprs: Expressions) -> Relation:
     defaults = {"start": constant(0), "end": NULL, "step": constant(1)}
     value, end, step = (
@@ -223,6 +271,8 @@ def _series(node: exp.GenerateSeries, exprs: Expressions) -> Relation:
     )
     if not all(one.op == "constant" and one is not NULL for one in (value, end, step)):
         raise UnsupportedError(f"{text(node)} needs constants")
+    if isinstance(step.detail, Interval):
+        value = apply("timestamp", value)
     is_open, rows = bool(node.args.get("is_end_exclusive")), []
     test = "l" if apply("lt", value, apply("add", value, step)).detail else "g"
     name = "range" if is_open else "generate_series"
@@ -232,6 +282,10 @@ def _series(node: exp.GenerateSeries, exprs: Expressions) -> Relation:
     if not rows:
         raise UnsupportedError(f"{text(node)} has no rows")
     return stages.union(rows)
+
+
+def _only_unnests(select: exp.Select) -> bool:
+    return isinstance(select.expressions[0].unalias(), exp.Explode)
 
 
 def _is_join(node: exp.Expr) -> bool:

@@ -44,11 +44,9 @@ def _first_of_each(grouped: Aggregate, call: Call) -> Call:
     roles = [role_of(arg)[0] for arg in call.args]
     if grouped.is_across_people and (call.name != "count" or not {"person", "owned"} & {*roles}):
         raise UnsupportedError(
-            f"{call.text} asks whether two people share a value. Across people, DISTINCT can "
-            "count only people, or keys that belong to one person"
+            f"{call.text} asks whether two people share a value of a forbidden column. Of those, "
+            "DISTINCT can count only people, or keys that belong to one person"
         )
-    if grouped.sets:
-        raise UnsupportedError(f"{call.text} cannot have subtotals; use UNION ALL of two queries")
     keys = [
         make("group", key) if grouped.is_across_people else key for key in grouped.keys.values()
     ]
@@ -56,7 +54,7 @@ def _first_of_each(grouped: Aggregate, call: Call) -> Call:
     (number,) = _window(grouped, Call("row_number", partition=partition))
     first = make("and", call.condition, make("eq", number, constant(1)))
     # Each person then counts once in a group, which lets the noise be small.
-    once = "once" if roles == ["person"] else None
+    once = "once" if roles == ["person"] else "distinct" if grouped.is_across_people else None
     args = call.args if len(call.args) == 1 else ()
     return replace(call, args=args, condition=first, distinct=False, detail=once or call.detail)
 

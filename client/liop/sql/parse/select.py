@@ -6,13 +6,14 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from liop.sql.parse import stages
+from liop.sql.parse import joins, stages
 from liop.sql.parse.expressions import Expressions, Query
-from liop.sql.parse.rewrites import plain_aggregate
+from liop.sql.parse.regrouping import regrouped
 from liop.sql.parse.scopes import Scope
 from liop.sql.parse.syntax import only_arguments, quoted, read, text, word
 from liop.sql.refusal import UnsupportedError
 from liop.sql.tree import (
+    Aggregate,
     Call,
     Column,
     Expr,
@@ -47,7 +48,7 @@ class Select:
         only_arguments(node, *_CLAUSES)
         outputs = self._outputs()
         where = self._condition("where")
-        relation: Relation = stages.block(sources, [*joined_on, *_rows_only(where, "WHERE")])
+        relation, unmatched = joins.joined(sources, [*joined_on, *_rows_only(where, "WHERE")])
         groupings = self._groupings(outputs)
         grouped = {c for keys in groupings or () for key in keys for c in key.columns}
         having = self._condition("having", lambda column: column not in grouped)
@@ -58,8 +59,11 @@ class Select:
 
         lists = [[e for _, e in outputs], having, qualify, [one.expr for one in order], firsts]
         if groupings or having or any("aggregate" in e.ops for exprs in lists for e in exprs):
-            relation = _group(relation, groupings or [()], lists)
+            whole = _group(relation, groupings or [()], lists)
+            relation = unmatched.grouped(whole) if unmatched else regrouped(whole)
             relation = stages.block([Source(relation)], lists[1]) if having else relation
+        elif unmatched:
+            raise stages.UnmatchedError
         relation = _add_windows(relation, lists)
         selected, _, qualify, sort_keys, firsts = lists
         relation = stages.block([Source(relation)], qualify) if qualify else relation
@@ -199,7 +203,7 @@ def _result(call: Call) -> Column:
 
 def _group(
     source: Relation, groupings: list[tuple[Expr, ...]], lists: list[list[Expr]]
-) -> Relation:
+) -> Aggregate:
     """Afterwards the expressions in `lists` refer to the groups."""
     keys = stages.key_columns(key for grouping in groupings for key in grouping)
     columns = {expr: column for column, expr in keys.items()}
@@ -232,7 +236,7 @@ def _group(
     lists[:] = [[expr.rewritten(rule) for expr in exprs] for exprs in lists]
     sets = [frozenset(columns[key] for key in grouping) for grouping in groupings]
     by_column = {column: call for call, column in calls.items()}
-    return plain_aggregate(stages.aggregate(source, keys, by_column, sets if sets[1:] else None))
+    return stages.aggregate(source, keys, by_column, sets if sets[1:] else None)
 
 
 def _add_windows(source: Relation, lists: list[list[Expr]]) -> Relation:

@@ -34,10 +34,30 @@ _UNTIED = (
     "a subquery compares one person's rows with other people's. It must match them on the "
     "person, or on a key that belongs to one person"
 )
+_FROM_PUBLIC = (
+    "a subquery would show people's rows, or whether anybody has one. Count them with GROUP BY, "
+    "and join the result"
+)
 _WITH_TOTALS = (
     "this compares people's rows with a total across people. Ask for the total first, "
     "and write its number into a second query"
 )
+
+
+class UntiedJoinError(UnsupportedError):
+    def __init__(self) -> None:
+        super().__init__(
+            "this join pairs one person's rows with other people's. Join on the person, "
+            "or on a key that belongs to one person"
+        )
+
+
+class UnmatchedError(UnsupportedError):
+    def __init__(self) -> None:
+        super().__init__(
+            "whether a public row has no match depends on all people at once. Total the private "
+            "table first and join the result, or put it on the left of LEFT JOIN"
+        )
 
 
 def links_people(left: Expr, right: Expr) -> bool:
@@ -168,13 +188,13 @@ def _stage(stages: Sequence[Stage], exprs: Sequence[Expr], whole: Relation) -> S
             )
         raise UnsupportedError(_WITH_TOTALS)
     for node in (node for node in nested if node.detail.stage == "person"):
+        if "person" not in stages and not any(c.is_private for c in whole.outer_columns):
+            raise UnsupportedError(_FROM_PUBLIC)
         key = node.op == "in_query" and any(
             links_people(arg, reference(column))
             for arg, column in zip(node.args, node.detail.columns, strict=True)
         )
         if not (node.detail.is_tied or key):
-            raise UnsupportedError(_UNTIED)
-        if "person" not in stages and not any(c.is_private for c in whole.outer_columns):
             raise UnsupportedError(_UNTIED)
     return "person" if "person" in found else "totals" if "totals" in found else "public"
 
@@ -209,13 +229,7 @@ def _check_one_person(joined: Block) -> bool:
         if any(number in edge and edge & reached for edge in own):
             reached.add(number)
         if number not in reached and not inner:
-            raise UnsupportedError(
-                "whether a public row has no match depends on all people at once; put the "
-                "private table on the left of LEFT JOIN"
-            )
+            raise UnmatchedError
         if number not in reached:
-            raise UnsupportedError(
-                "this join pairs one person's rows with other people's. Join on the person, "
-                "or on a key that belongs to one person"
-            )
+            raise UntiedJoinError
     return outside in reached

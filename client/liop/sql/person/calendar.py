@@ -35,6 +35,10 @@ def calculate(op: str, args: list[Value], detail: Any) -> Value | None:
         return _arithmetic(op, *args)
     if op.endswith("_of_difference"):
         return _of_difference(op, value)
+    if op == "epoch_ms":
+        if value.kind == "interval" and value.months is ZERO:
+            return replace(value, kind="integer", domain=None)
+        op = "milliseconds"
     if op not in (
         "date",
         "timestamp",

@@ -13,13 +13,13 @@ from liop.sql.person.buffers import Buffer, SortKey, equality_keys, sort_keys
 from liop.sql.person.circuit import ZERO, all_of, any_of, negate
 from liop.sql.person.code import Code
 from liop.sql.person.columns import THE_PERSON, column_value
+from liop.sql.person.groups import gathered
 from liop.sql.person.joins import Joins
-from liop.sql.person.scalars import Row, Scalars, choose, operate
+from liop.sql.person.scalars import Row, Scalars, as_numbers, choose, operate
 from liop.sql.person.sizes import ONCE, SHARING, USUAL_SHARING, SizeFormula
 from liop.sql.person.values import Value, holds, truth
 from liop.sql.person.windows import Windows
 from liop.sql.refusal import UnsupportedError
-from liop.sql.totals.groups import gathered
 from liop.sql.tree import (
     Aggregate,
     Block,
@@ -33,6 +33,7 @@ from liop.sql.tree import (
     Source,
     Union,
     Window,
+    column_for,
     make,
     reference,
 )
@@ -139,7 +140,7 @@ class Relations:
         with code.scope():
             row, size = self.rows(window.input, outer)
             value = self.scalars(row).value
-            parts = {Column("key"): expr for expr in shape.partition}
+            parts = {column_for("key", expr): expr for expr in shape.partition}
             # COUNT(DISTINCT) must count a person once in `other`, whatever values it gathers.
             groups = {c: value(expr.args[0]) for c, expr in parts.items() if expr.op == "group"}
             places = gathered(groups) if size.at(self.caps) > 1 else {}
@@ -180,9 +181,9 @@ class Relations:
             row = buffer.row(place - first)
             for column in union.columns:
                 own = row[inner[column]]
-                found[column] = (
-                    choose(place.lt(first), found[column], own) if column in found else own
-                )
+                if column in found:
+                    own = choose(place.lt(first), *as_numbers(self.code, [found[column], own]))
+                found[column] = own
         return {**outer, **found}, size
 
     def _subquery(self, expr: Expr, around: Scalars) -> Value:

@@ -35,6 +35,7 @@ from liop.sql.tree import SUBQUERIES, Column, Expr
 Row = Mapping[Column, Value]
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq"}
+_ON_NUMBERS = ("coalesce", "least", "greatest", "add", "sub", "mul", "div", "int_div", "mod")
 _MOST_LISTED = 6
 
 
@@ -63,6 +64,8 @@ class Scalars:
 
 
 def operate(code: Code, op: str, args: list[Value], detail: Any = None) -> Value:
+    if op in _ON_NUMBERS:
+        args = as_numbers(code, args)
     if (lenient := _on_nulls_too(code, op, args)) is not None:
         return lenient
     if any(arg.kind == "null" for arg in args):
@@ -94,6 +97,18 @@ def operate(code: Code, op: str, args: list[Value], detail: Any = None) -> Value
     if op not in plain.FUNCTIONS or op == "list" or not all(arg.domain for arg in args):
         raise UnsupportedError(f"{op.upper()} is not supported on these values within a row")
     return text.tabulate(code, op, args, detail)
+
+
+def as_numbers(code: Code, values: list[Value]) -> list[Value]:
+    """Beside a number, a numeric code is one too."""
+    if not any(value.kind in ("integer", "decimal") for value in values):
+        return values
+    return [
+        replace(operate(code, "integer", [value]), domain=value.listed.mapped(int))
+        if value.is_numbered
+        else value
+        for value in values
+    ]
 
 
 def forbidden(key: Value) -> UnsupportedError:
@@ -224,8 +239,8 @@ def _on_nulls_too(code: Code, op: str, args: list[Value]) -> Value | None:
         case "is_null":
             return truth(negate(args[0].known))
         case "case":
-            chosen = args[-1]
-            for when, then in reversed(list(zip(args[:-1:2], args[1::2], strict=True))):
+            *results, chosen = as_numbers(code, [*args[1::2], args[-1]])
+            for when, then in reversed(list(zip(args[:-1:2], results, strict=True))):
                 chosen = choose(holds(when), then, chosen)
             return chosen
         case "coalesce":

@@ -131,7 +131,7 @@ class Value(Struct, frozen=True, eq=False):
     months: Gate = ZERO
     # The column that it is, if it is one as it was sealed.
     column: str = ""
-    # Whether its labels are codes that are whole numbers, and are ordered and shown as those.
+    # Whether its labels are codes that are whole numbers, and are ordered as those.
     is_numbered: bool = False
 
     @property

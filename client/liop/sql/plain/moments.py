@@ -75,6 +75,13 @@ def parse_moment(written: str, *, zoned: bool = False) -> dt.datetime:
     return moment + dt.timedelta(seconds=float(found[7] or 0)) - offset * int(f"{found[8] or ''}1")
 
 
+def parse_as(written: str, spelled: str) -> dt.datetime:
+    try:
+        return dt.datetime.strptime(written, spelled)  # noqa: DTZ007
+    except re.error:
+        raise UnsupportedError(f"{spelled[:60]!r} gives a part of the date twice") from None
+
+
 def timestamp(value: dt.date | str) -> dt.datetime:
     if isinstance(value, str):
         return parse_moment(value)
@@ -83,6 +90,14 @@ def timestamp(value: dt.date | str) -> dt.datetime:
 
 def milliseconds(value: dt.date | str) -> int:
     return (timestamp(value) - EPOCH) // dt.timedelta(milliseconds=1)
+
+
+def epoch_milliseconds(value: dt.date | str | Interval) -> int:
+    if not isinstance(value, Interval):
+        return milliseconds(value)
+    if value.months:
+        raise UnsupportedError("EPOCH takes no interval of months or years")
+    return value.milliseconds
 
 
 def instant(count: float) -> dt.datetime:

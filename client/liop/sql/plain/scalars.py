@@ -85,7 +85,7 @@ def kind_of(value: object) -> str:
 
 def comparable(left: Any, right: Any) -> tuple[Any, Any]:
     """Text is read as whatever it is compared with."""
-    if type(left) is type(right):
+    if type(left) is type(right) or (isinstance(left, str) and isinstance(right, str)):
         return (left.length, right.length) if isinstance(left, Interval) else (left, right)
     if isinstance(left, str):
         return comparable(converted(left, kind_of(right)), right)
@@ -129,7 +129,7 @@ def _like_pattern(detail: tuple[str, str]) -> re.Pattern[str]:
     return re.compile(fnmatch.translate(glob))
 
 
-def _regexp(value: str, pattern: str) -> bool:
+def _regexp(value: str, pattern: str, method: str = "search") -> bool:
     # Python's matcher backtracks, so only patterns that cannot make it do so for long.
     if re.search(r"\)[*+{?]", pattern) or len(re.findall(r"[*+{?]", pattern)) > 2:
         raise UnsupportedError("a regular expression may repeat two things, and no group; use LIKE")
@@ -137,7 +137,7 @@ def _regexp(value: str, pattern: str) -> bool:
         raise UnsupportedError("a regular expression takes no class such as [:digit:]; write 0-9")
     spend(len(value) ** 3 // 1000)
     try:
-        return bool(re.search(pattern, value))
+        return bool(getattr(re, method)(pattern, value))
     except re.error:
         raise UnsupportedError(f"{pattern[:60]!r} is not a regular expression") from None
 
@@ -325,7 +325,9 @@ FUNCTIONS = {
     **{n: Function(getattr(moments, n)) for n in ("instant", "from_utc", "to_utc")},
     "day_of_difference": Function(_of_difference(DAY_MS)),
     "epoch_of_difference": Function(_of_difference(1000)),
+    "epoch_ms": Function(moments.epoch_milliseconds),
     "strftime": Function(moments.formatted),
+    "strptime": Function(moments.parse_as),
     "concat": Function(lambda *values: "".join(map(as_text, values)), _ANY),
     "lower": Function(str.lower),
     "upper": Function(str.upper),

@@ -3,15 +3,17 @@
 import functools
 import math
 
+from msgspec.structs import replace
+
 from liop.sql.answer import estimates
 from liop.sql.answer.estimates import Estimate, ReleasedAggregate
 from liop.sql.person import numbers
 from liop.sql.person.circuit import ONE, Gate, all_of, as_float, negate, select
+from liop.sql.person.groups import Groups
 from liop.sql.person.relations import Relations
 from liop.sql.person.scalars import forbidden
 from liop.sql.person.values import NUMERIC, Value
 from liop.sql.refusal import UnsupportedError
-from liop.sql.totals.groups import Groups
 from liop.sql.totals.histograms import MOST_BINS, Histogram, histogram
 from liop.sql.totals.measures import Cell, Measures
 from liop.sql.tree import Aggregate, Call
@@ -25,10 +27,16 @@ def release(
     grouped: Aggregate, relations: Relations, measures: Measures, *, is_last: bool
 ) -> ReleasedAggregate:
     """`is_last` says that nothing but SELECT, HAVING and ORDER BY follows."""
+    if grouped.outer_columns:
+        raise UnsupportedError(
+            "a subquery cannot add people up anew for each row of the query around it. GROUP BY "
+            "the columns that the two share, and join the result"
+        )
     with relations.code.scope():
         row, size = relations.rows(grouped.input, {})
         scalars = relations.scalars(row)
-        groups = Groups({column: scalars.value(expr) for column, expr in grouped.keys.items()})
+        keys = {column: scalars.value(expr) for column, expr in grouped.keys.items()}
+        groups = Groups(keys, expects_all=grouped.expects_all)
         calls = {
             column: (call, list(map(scalars.value, call.args)), scalars.holds(call.condition))
             for column, call in grouped.calls.items()
@@ -91,7 +99,11 @@ class _Sums:
         known = all_of(*(arg.known for arg in args))
         if call.name == "count":
             once = self._groups.count if call.detail == "once" else math.inf
-            return estimates.total(self.count(included, known, once), "integer")
+            count = estimates.total(self.count(included, known, once), "integer")
+            if call.detail not in ("once", "distinct") or self._most_rows == 1:
+                return count
+            note = f"In `other`, {call.text} may count the same one again for each value."
+            return replace(count, note=note, noted=self._groups.is_mixed)
         value, counts = args[0], all_of(included, known)
         if value.kind == "key":
             raise forbidden(value)
@@ -111,6 +123,7 @@ class _Sums:
         if value.kind not in NUMERIC:
             raise UnsupportedError(
                 f"{call.text} needs numbers, not values of the type {value.kind}"
+                + "; EPOCH(…) gives its seconds" * (value.kind in ("interval", "date", "timestamp"))
             )
         if call.name == "sum":
             kind = "integer" if value.step >= 1 and value.kind != "decimal" else "decimal"

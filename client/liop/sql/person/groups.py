@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from liop.sql.person import text
 from liop.sql.person.circuit import ONE, ZERO, Gate, look_up, select
 from liop.sql.person.scalars import forbidden
-from liop.sql.person.values import REST, UNLISTED, Domain, Odds, Value
+from liop.sql.person.values import REST, UNLISTED, Domain, Odds, Rest, Unlisted, Value
 from liop.sql.refusal import UnsupportedError, spend
 from liop.sql.tree import Column
 from liop_protocol import limits
@@ -30,8 +31,10 @@ class _Axis(Struct, frozen=True):
 
 
 class Groups:
-    def __init__(self, keys: Mapping[Column, Value]) -> None:
-        axes, _ = _axes(keys)
+    def __init__(self, keys: Mapping[Column, Value], *, expects_all: bool) -> None:
+        axes, roomy = _axes(keys)
+        if expects_all:
+            axes = [replace(axis, is_usual=[True] * len(axis.labels)) for axis in roomy]
         self.count = math.prod(len(axis.labels) for axis in axes)
         if self.count > limits.MAX_RELEASED_NUMBERS:
             raise _too_many()
@@ -45,25 +48,41 @@ class Groups:
             for number, axis in enumerate(axes)
             for position, column in enumerate(axis.columns)
         }
-        for column, value in keys.items():
-            if value.is_numbered and _is_text(value):  # codes that come from several columns
-                self.labels[column] = list(map(_as_number, self.labels[column]))
         self.is_usual = [
             all(a.is_usual[n] for a, n in zip(axes, own, strict=True)) for own in places
         ]
+        mixed = list(map(_mixed, axes, roomy))
+        self.is_mixed = [any(m[n] for m, n in zip(mixed, own, strict=True)) for own in places]
         written = [next(n for n, axis in enumerate(axes) if key in axis.columns) for key in keys]
         self.in_order = sorted(range(self.count), key=lambda n: [places[n][a] for a in written])
 
 
 def gathered(keys: Mapping[Column, Value]) -> dict[Column, Value]:
-    """For each key whose rare values share the group `other`: a number for each of its groups."""
+    """Where a public table's rare values share the group `other`: each key's group, as a number."""
+    if all(column.is_private for column in keys):
+        return {}
     axes, roomy = _axes(keys)
     return {
         column: Value("integer", axis.place)
         for axis, whole in zip(axes, roomy, strict=True)
-        if len(axis.labels) < len(whole.labels)
+        if _gathers(axis, whole) and _is_public(axis)
         for column in axis.columns
     }
+
+
+def _gathers(axis: _Axis, whole: _Axis) -> bool:
+    return len(axis.labels) < len(whole.labels)
+
+
+def _is_public(axis: _Axis) -> bool:
+    return not all(column.is_private for column in axis.columns)
+
+
+def _mixed(axis: _Axis, whole: _Axis) -> list[bool]:
+    """Which of its groups hold values that a person's rows were not gathered by."""
+    if _gathers(axis, whole):
+        return [not _is_public(axis) and isinstance(one[0], Rest | Unlisted) for one in axis.labels]
+    return [UNLISTED in label for label in axis.labels]
 
 
 def _axes(keys: Mapping[Column, Value]) -> tuple[list[_Axis], list[_Axis]]:
@@ -123,10 +142,6 @@ def _label(entry: Any, value: Value) -> Any:
     return int(entry) if isinstance(entry, float) and value.step >= 1 else entry
 
 
-def _as_number(label: str | None) -> Any:
-    return UNLISTED if label is REST else label and int(label)
-
-
 def _rank(label: Any, is_text: bool) -> tuple[int, Any]:
     """Numbers and dates ascend, text stays as it was declared, and NULL comes last."""
     if label is None or label is UNLISTED or label == OTHER:
@@ -136,6 +151,7 @@ def _rank(label: Any, is_text: bool) -> tuple[int, Any]:
 
 def _too_many() -> UnsupportedError:
     return UnsupportedError(
-        f"GROUP BY would make more than {limits.MAX_RELEASED_NUMBERS:,} groups, because every "
-        "possible value gets one; use wider bins or fewer keys, or give a range in WHERE"
+        f"GROUP BY or DISTINCT would make more than {limits.MAX_RELEASED_NUMBERS:,} groups, "
+        "because every possible value gets one; use wider bins or fewer keys, or give a range in "
+        "WHERE"
     )
