@@ -7,10 +7,10 @@ from sqlglot import exp
 
 from liop.sql.parse.syntax import only_arguments, text, word
 from liop.sql.plain import moments
-from liop.sql.plain.moments import UNIT_MONTHS, UNIT_MS, Interval, unit_name
+from liop.sql.plain.moments import DAY_MS, UNIT_MONTHS, UNIT_MS, Interval, unit_name
 from liop.sql.plain.scalars import apply
 from liop.sql.refusal import UnsupportedError
-from liop.sql.tree import Expr, constant, make
+from liop.sql.tree import NULL, Expr, constant, make
 
 Bind = Callable[[exp.Expr], Expr]
 
@@ -18,11 +18,13 @@ _PARTS = (
     *(exp.Year, exp.Quarter, exp.Month, exp.Day, exp.DayOfMonth, exp.DayOfYear, exp.DayOfWeek),
     *(exp.DayOfWeekIso, exp.Week, exp.WeekOfYear, exp.Hour, exp.Minute, exp.Second),
 )
+_NAMED_PARTS = ("isoyear", "decade", "weekday", "yearweek")
 _CLOCK = {"second": 60, "minute": 60, "hour": 24}
 # The shortest period that each of strftime's codes tells apart.
 _FORMAT_UNITS = {"second": "STXcfgn", "minute": "M", "hour": "HIp", "day": "deajAuwUWVGxF"}
 _FORMAT_UNITS |= {"month": "mbBh", "year": "Yy"}
 _MONDAY = 3  # 1970 began three days after one
+_ORIGIN = 10_959  # 2000-01-03
 
 
 def bind(node: exp.Expr, bound: Bind) -> Expr | None:
@@ -40,7 +42,11 @@ def bind(node: exp.Expr, bound: Bind) -> Expr | None:
             only_arguments(node, "this")
             return apply("date", bound(node.this))
         case exp.Interval():
-            return _interval(bound(node.this), unit)
+            count = bound(node.this)
+            # Only the unit's own quotes, as in '1.5 hours', keep a fraction, except of seconds.
+            if unit not in ("", "second") and not node.args.get("fraction_in_string"):
+                count = _whole(count)
+            return _interval(count, unit)
         case exp.ToDays():
             return _interval(bound(node.this), "day")
         case exp.DateAdd():
@@ -55,6 +61,15 @@ def bind(node: exp.Expr, bound: Bind) -> Expr | None:
             return _part("epoch", bound(node.this))
         case exp.TimestampTrunc() | exp.DateTrunc() if not node.args.get("zone"):
             return _truncated(unit, bound(node.this))
+        case exp.DateBin():
+            only_arguments(node, "this", "expression")
+            return _bucket(bound(node.this).detail, bound(node.expression))
+        case exp.UnixToTime():
+            only_arguments(node, "this")
+            return apply("instant", apply("round", apply("mul", bound(node.this), constant(1000))))
+        case exp.StrToTime():
+            only_arguments(node, "this", "format")
+            return _parsed(bound(node.this), word(node.args["format"]))
         case exp.DateDiff():
             return _difference(unit, bound(node.expression), bound(node.this))
         case exp.TimeToStr():
@@ -64,7 +79,7 @@ def bind(node: exp.Expr, bound: Bind) -> Expr | None:
         case exp.LastDay():
             only_arguments(node, "this")
             return _plus(apply("month_start", _plus(apply("months", bound(node.this)), 1)), -1)
-        case exp.DateFromParts():
+        case exp.DateFromParts() if node.args.get("day"):
             year, month, day = (bound(node.args[part]) for part in ("year", "month", "day"))
             months = apply("add", apply("mul", year, constant(12)), _plus(month, -1))
             return apply("add", apply("month_start", months), apply("integer", _plus(day, -1)))
@@ -74,7 +89,7 @@ def bind(node: exp.Expr, bound: Bind) -> Expr | None:
             raise UnsupportedError("write today's date out, so that a receipt says what was asked")
         case exp.Anonymous(expressions=[part, moment]) if name in ("date_part", "datepart"):
             return _part(unit_name(word(part)), bound(moment))
-        case exp.Anonymous(expressions=[moment]) if name in ("isoyear", "decade", "weekday"):
+        case exp.Anonymous(expressions=[moment]) if name in _NAMED_PARTS:
             return _part(unit_name(name), bound(moment))
         case exp.Anonymous(expressions=[part, start, end]) if name in ("date_sub", "datesub"):
             return _elapsed(unit_name(word(part)), bound(start), bound(end))
@@ -95,6 +110,11 @@ def _floor(expr: Expr, divisor: int) -> Expr:
 
 def _cycle(expr: Expr, period: int, first: int = 0) -> Expr:
     return _plus(apply("floor_mod", expr, constant(period)), first)
+
+
+def _whole(count: Expr) -> Expr:
+    is_fraction = count.op == "constant" and re.fullmatch(r"\s*[+-]?\d*\.\d*", str(count.detail))
+    return apply("integer", apply("trunc", apply("double", count))) if is_fraction else count
 
 
 def _interval(count: Expr, unit: str) -> Expr:
@@ -127,6 +147,33 @@ def _truncated(unit: str, moment: Expr) -> Expr:
     return apply("instant", apply("mul", periods, constant(UNIT_MS[unit])))
 
 
+def _bucket(width: object, moment: Expr) -> Expr:
+    """TIME_BUCKET counts months from January 2000, and the rest from the first Monday of it."""
+    if (
+        not isinstance(width, Interval)
+        or width.length <= 0
+        or (width.months and width.milliseconds)
+    ):
+        raise UnsupportedError("TIME_BUCKET takes a constant interval, of months or of less")
+    if width.months:
+        count, start, size, origin = "months", "month_start", width.months, 12 * 2000
+    elif width.milliseconds % DAY_MS:
+        count, start, size, origin = "milliseconds", "instant", width.milliseconds, _ORIGIN * DAY_MS
+    else:
+        count, start, size, origin = "days", "day_start", width.milliseconds // DAY_MS, _ORIGIN
+    buckets = _floor(_plus(apply(count, moment), -origin), size)
+    return apply(start, _plus(apply("mul", buckets, constant(size)), origin))
+
+
+def _parsed(written: Expr, spelled: str) -> Expr:
+    if unknown := set(re.findall(r"%(.?)", spelled)) - set("YymbBdHIpMS%"):
+        raise UnsupportedError(f"STRPTIME does not support %{min(unknown)}")
+    found = apply("strptime", written, detail=spelled)
+    if found is NULL and written is not NULL:  # a mistyped date is refused, and not taken for NULL
+        raise UnsupportedError(f"{str(written.detail)[:60]!r} does not fit {spelled[:60]!r}")
+    return found
+
+
 def _part(unit: str, moment: Expr) -> Expr:
     if moment.op == "age" and unit in ("year", "month"):
         months = _whole_months(*reversed(moment.args), ends_count=False)
@@ -151,8 +198,11 @@ def _part(unit: str, moment: Expr) -> Expr:
             return _part("year", thursday)
         case "week":
             return _plus(_floor(_plus(_part("doy", thursday), -1), 7), 1)
+        case "yearweek":
+            year = apply("mul", _part("isoyear", moment), constant(100))
+            return apply("add", year, _part("week", moment))
         case "epoch":
-            return apply("div", apply("milliseconds", moment), constant(1000))
+            return apply("div", apply("epoch_ms", moment), constant(1000))
     raise UnsupportedError(f"the date part {unit!r} is not supported")
 
 

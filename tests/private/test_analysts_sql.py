@@ -1,0 +1,202 @@
+"""What analysts write without thinking of privacy agrees with DuckDB, or is refused truthfully."""
+
+import duckdb
+import pandas
+import pytest
+
+from liop_protocol.errors import InputError
+from liop_protocol.unmeasured.trusted.policy_text import parse_policy
+from tests.support.against_duckdb import database_of, differences
+from tests.support.generated_studies import study
+from tests.support.private import ONE_TOOL, Bench, private_policy
+
+CODED = f"""version = 2
+[dataset]
+name = "coded"
+{ONE_TOOL}
+[tables.events]
+person = "pid"
+max_rows = 99
+max_rows_per_person = 9
+[tables.events.columns]
+pid = {{ type = "integer", tier = "forbidden" }}
+code = {{ type = "category", values = ["0", "17", "900"], max_bytes = 8 }}
+site = {{ type = "category", values = ["9", "10"], max_bytes = 8 }}
+[tables.codes]
+public = true
+[tables.codes.columns]
+code = {{ type = "integer" }}
+name = {{ type = "text" }}
+"""
+
+
+@pytest.fixture(scope="module")
+def related():
+    made = study(0)
+    return Bench.of_files(made.policy, made.rows), database_of(made.policy.dataset, made.rows)
+
+
+@pytest.fixture(scope="module")
+def coded():
+    """The codes are numbers in the owner's file. One person has three that are not listed."""
+    events = [(1, 900, 9), (1, 17, 10), (2, 17, 9), (2, 0, 10), (3, None, 9), (3, 900, 9)]
+    events += [(4, 5, 10), (4, 6, 10), (4, 7, 9)]
+    rows = {
+        "events": [
+            {name: cell if cell is None else str(cell) for name, cell in row}
+            for row in (zip(("pid", "code", "site"), one, strict=True) for one in events)
+        ],
+        "codes": [{"code": n, "name": f"name {n}"} for n in range(1100)],
+    }
+    database = duckdb.connect(config={"threads": 1})
+    database.register("written", pandas.DataFrame(rows["events"]))
+    database.register("codes", pandas.DataFrame(rows["codes"]))
+    database.execute("CREATE TABLE events AS SELECT COLUMNS(*)::BIGINT FROM written")
+    return Bench.of_files(parse_policy(CODED), rows), database
+
+
+def assert_agrees(bench, database, sql):
+    answer = bench.rows(sql)
+    assert differences(answer, database.sql(sql).fetchall(), 1e-4) == ([], [])
+    margins = [one for row in answer.margins for one in row.values()]
+    assert all(one is None or one < 0.1 for one in margins)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT CONCAT_WS('/', k, n > 0), COUNT(*) FROM notes GROUP BY 1",
+        "SELECT COUNT(*) FROM notes WHERE d + INTERVAL 1.5 YEAR < '2021-01-01'",
+        "SELECT COUNT(*) FROM notes WHERE d + INTERVAL '1.5 years' < '2021-07-01'",
+        "SELECT SUM(a), SUM(b), SUM(c) FROM (SELECT FIRST(n ORDER BY x) a, LAST(n ORDER BY x) b, "
+        "FIRST(n ORDER BY x DESC NULLS FIRST) c FROM notes GROUP BY pid "
+        "HAVING COUNT(*) - COUNT(DISTINCT x) = 1 AND COUNT(*) - COUNT(x) = 1)",
+        "SELECT PERCENTILE_DISC(0.5) WITHIN GROUP (ORDER BY c DESC) FROM "
+        "(SELECT COUNT(*) c FROM events WHERE n IS NOT NULL GROUP BY n > 3)",
+        "SELECT COUNT(*) FROM notes WHERE (k, n) NOT IN (SELECT 'ant', 1)",
+        "SELECT COUNT(*) FROM notes WHERE (k, n) NOT IN (FROM (VALUES ('ant', 1), (NULL, 2)))",
+        "SELECT COUNT(*) FROM (SELECT DISTINCT k, n FROM notes) WHERE (k, n) NOT IN "
+        "(SELECT 'ant', 1)",
+        "SELECT SUM(c) FROM (SELECT d, COUNT(*) c FROM notes GROUP BY d) WHERE d IN "
+        "(SELECT TIMESTAMP '2020-01-01')",
+        "SELECT COUNT(*), COUNT(g) FROM range(3) r(g), places p RIGHT JOIN "
+        "(SELECT place, COUNT(*) FROM events GROUP BY 1) t ON t.place = p.place",
+        "SELECT k, COUNT(DISTINCT n), SUM(DISTINCT n) FILTER (x > 80), AVG(x) FROM notes "
+        "GROUP BY k",
+        "SELECT COUNT(DISTINCT (k, n)), COUNT(DISTINCT (k, n)) FILTER (x > 40) FROM notes",
+        "SELECT k, GROUPING(k), COUNT(DISTINCT pid), COUNT(DISTINCT n) FROM notes GROUP BY "
+        "ROLLUP (k)",
+        "SELECT MODE(n > -2), MODE() WITHIN GROUP (ORDER BY x > 80), WEIGHTED_AVG(n, x) FROM notes",
+        "SELECT m, COUNT(*) FROM (SELECT MODE(n > 1) m FROM notes GROUP BY pid HAVING "
+        "COUNT(n) % 2 = 1) GROUP BY m",
+        "SELECT p.place, COUNT(eid), AVG(x), SUM(COALESCE(n, 0)), COUNT(DISTINCT e.k) FROM "
+        "places p LEFT JOIN events e ON e.place = p.place WHERE weight > 0 GROUP BY 1",
+        "SELECT name, COUNT(*) FROM events e RIGHT JOIN places USING (place) WHERE n > 0 "
+        "GROUP BY 1",
+        "WITH days AS (SELECT UNNEST(generate_series(DATE '2020-02-25', DATE '2020-03-05', "
+        "INTERVAL 1 DAY)) t) SELECT t, COUNT(nid) c FROM days LEFT JOIN notes ON d = t GROUP "
+        "BY t HAVING c = 0",
+        "SELECT COUNT(*), COUNT(p.pid), COUNT(o.pid), COUNT(DISTINCT pid) FROM people p FULL "
+        "JOIN notes o USING (pid)",
+        "SELECT c, COUNT(*) FROM (SELECT COUNT(*) c FROM people FULL JOIN notes USING (pid) "
+        "GROUP BY pid) GROUP BY c",
+        "SELECT * FROM (SELECT n + 2 m, COUNT(*) a FROM notes GROUP BY 1) FULL JOIN (SELECT n "
+        "m, COUNT(*) b FROM events GROUP BY 1) USING (m)",
+        "SELECT COUNT(*), SUM(e.d - o.d) FROM events e ASOF LEFT JOIN notes o ON e.owner = "
+        "o.pid AND e.d >= o.d",
+        "SELECT SUM(rate) FROM notes ASOF JOIN (VALUES (0, 1), (50, 7)) t(top, rate) ON x < top",
+        "SELECT COUNT(*) FROM notes o WHERE x >= ALL (SELECT x FROM notes WHERE pid = o.pid)",
+        "SELECT COUNT(*) FROM notes WHERE NOT x < ANY (SELECT weight FROM places) AND k = "
+        "ANY(['ant', 'cat'])",
+        "SELECT COUNT(*) FROM notes WHERE (k, n) NOT IN (('ant', 1), (NULL, 2)) AND (k, n) <> "
+        "('bee', 0)",
+        "SELECT step, COUNT(*) FROM notes, UNNEST([1, 4]) t(step) WHERE n > step AND k "
+        "SIMILAR TO '.[ao].' GROUP BY 1",
+        "SELECT COUNT(*) FROM (SELECT pid::TEXT id FROM people) JOIN notes ON id = pid::TEXT",
+        "SELECT TIME_BUCKET(INTERVAL 10 DAY, d), TIME_BUCKET(INTERVAL 7 MONTH, d), "
+        "YEARWEEK(d), COUNT(*) FROM notes WHERE d BETWEEN '2019-12-20' AND '2020-01-09' GROUP "
+        "BY ALL",
+        "SELECT COUNT(*) FROM notes WHERE d > STRPTIME('05/01/2020', '%d/%m/%Y') AND d < "
+        "TO_TIMESTAMP(1581000000)::DATE",
+        "SELECT SUM(EPOCH(gap) / 86400) FROM "
+        "(SELECT d::TIMESTAMP - TIMESTAMP '2020-01-01' gap FROM notes)",
+        "SELECT COUNT(*) FROM people p LEFT JOIN events e ON e.owner = p.pid JOIN details t ON "
+        "t.event = e.eid",
+        "SELECT k, GREATEST(n, 2), COUNT(*) FROM notes GROUP BY k, n HAVING 'bee' < k",
+    ],
+    ids=lambda sql: sql[7:70],
+)
+def test_a_question(related, sql):
+    assert_agrees(*related, sql)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT m, COUNT(*) FROM (SELECT MAX(site) m FROM events GROUP BY pid) GROUP BY 1",
+        "SELECT COUNT(*) FROM events WHERE code IN (0, 17, 900) AND GREATEST(code, site) = site",
+        "SELECT COALESCE(code, -1), COUNT(*) FROM events WHERE code IS NULL OR code > 9 GROUP BY 1",
+        "SELECT SUM(CASE WHEN site = 9 THEN code ELSE 1 END), SUM(code % 2) FROM events",
+        "SELECT name, COUNT(pid) c FROM codes LEFT JOIN events USING (code) GROUP BY 1 HAVING "
+        "c > 0",
+    ],
+    ids=lambda sql: sql[7:70],
+)
+def test_codes_behave_as_the_numbers_that_they_are(coded, sql):
+    assert_agrees(*coded, sql)
+
+
+def test_a_person_counts_once_among_the_values_that_other_gathers(coded):
+    sql = "SELECT name, COUNT(DISTINCT pid) n FROM events JOIN codes USING (code) GROUP BY 1"
+    assert {"name": "other", "n": 1} in coded[0].exact(sql)
+
+
+def test_an_answer_says_where_a_person_may_count_twice():
+    policy = private_policy('n = { type = "integer", min = 0, max = 3 }', cap=3)
+    bench = Bench(policy, [{"id": "a", "n": n} for n in (1, 50, 60)])
+    sql = "SELECT n, COUNT(DISTINCT id) FROM t WHERE n <> 2 AND {} GROUP BY n"
+    assert any("same one again" in note for note in bench.rows(sql.format("TRUE")).notes)
+    assert not bench.rows(sql.format("n % 10 = 1")).notes
+
+
+def test_values_that_are_not_listed_do_not_pass_for_one(coded):
+    answer = coded[0].rows(
+        "SELECT COUNT(DISTINCT code) a, COUNT(DISTINCT site) b, MODE(code) c FROM events"
+    )
+    assert answer.values == [{"a": None, "b": 2, "c": None}]
+    nested = coded[0].rows("SELECT COUNT(*) FROM (SELECT DISTINCT code FROM events)")
+    assert "took that for one value" in nested.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("sql", "reason"),
+    [
+        ("SELECT COUNT(*) FROM notes WHERE d > MAKE_DATE(n)", "not supported"),
+        ("SELECT COUNT(DISTINCT *) FROM notes", "this form"),
+        ("SELECT SUM(DISTINCT pid) FROM notes", "share a value"),
+        (
+            "SELECT name, COUNT(*) FROM places LEFT JOIN events USING (place) GROUP BY 1",
+            "Aggregate a column",
+        ),
+        (
+            "SELECT COUNT(eid) FROM places LEFT JOIN events USING (place) WHERE n IS NULL",
+            "all people at once",
+        ),
+        (
+            "SELECT COUNT(*) FROM places WHERE place IN (SELECT place FROM events)",
+            "whether anybody has",
+        ),
+        (
+            "SELECT (SELECT COUNT(*) FROM events WHERE place = p.place) FROM places p",
+            "anew for each row",
+        ),
+        ("SELECT COUNT(*) FROM notes FULL JOIN events USING (n)", "other people's"),
+        ("SELECT COUNT(*) FROM notes o ASOF JOIN events e ON e.d < o.d", "other people's"),
+        ("SELECT COUNT(*) FROM notes WHERE x > ALL (SELECT x FROM events)", "other people's"),
+        ("SELECT COUNT(*) FROM notes WHERE d > STRPTIME('2020', '%d/%m/%Y')", "does not fit"),
+    ],
+    ids=lambda text: text[7:70],
+)
+def test_a_refusal_gives_the_true_reason(related, sql, reason):
+    with pytest.raises(InputError, match=reason):
+        related[0].compile(sql)
