@@ -79,7 +79,7 @@ def shapes(row):
         (64, 1, 16),
         (64, 4, 1),
         (512, 1, 1),
-        *((n, 1, 1) for n in (2500, 10_000, 16_384)),
+        (16_384, 1, 1),
     ):
         adds = (f"{whole} const:{rows - 1} and {f'{real} ' * width} sum:{n}" for n in range(count))
         measures = [measure(rows, width, bins=100, bins_share=1)] * count
@@ -114,7 +114,9 @@ def paired_arithmetic():
 
 def paired_memory():
     """Rows that meet in one total, in a few, or in more than a cache holds; and reads."""
-    for rows, (width, count) in product((1, 2, 8, 64, 1024), ((1, 1), (6, 1), (1, 4), (1, 16))):
+    for rows, (width, count) in product(
+        (1, 2, 8, 64, 512, 1024), ((1, 1), (6, 1), (1, 4), (1, 16))
+    ):
         bits = (f"const at const:{4096 << n} and const eq f.convert" for n in range(width))
         for kind, values in {
             "flags": " ".join(bits),
@@ -283,7 +285,7 @@ def shares_when_merged():
             if "read by a test" in name:
                 continue  # it reads other rows than its own
             by_row = plan_of(text, used(text), each="row", **options)
-            for limit in {most_rows, ROWS} if "equal" in name or name == "count" else {ROWS}:
+            for limit in {2, most_rows, ROWS} if "equal" in name or name == "count" else {ROWS}:
                 question = bench.admit(over_own_rows(by_row, limit), COST)
                 if question.kernel.compiled.is_paired:
                     own = f"merged: {name}, up to {most_rows} rows each, of {limit}"
@@ -316,6 +318,22 @@ def shares_of_wide_tables():
         yield f"by person: {name}", scanning(bench, one_by_one(bench, over_own_rows(plan, 1), COST))
         with in_pairs():
             yield f"merged: {name}", scanning(bench, bench.admit(over_own_rows(plan), COST))
+
+
+def shares_of_large_totals():
+    """On so many rows that the time for loading the totals hides no price that is too low."""
+    rows = 16 * ROWS
+    bench = Bench(private_policy(COLUMNS, cap=1, max_rows=rows), tables={"t": table_of(1, rows)})
+    for groups in (32, 512, 2048, 8192, 16_384):
+        text, measures = (
+            f"const at const:{groups - 1} and const at:1 sum",
+            [measure(groups, bins=100)],
+        )
+        by_row = plan_of(text, ARRAYS[:2], each="row", measures=measures)
+        for name, plan in (("by row", by_row), ("by person", over_own_rows(by_row))):
+            yield f"{name}: {groups:,} totals", scanning(bench, one_by_one(bench, plan, COST))
+            with in_pairs():
+                yield f"{name}, paired: {groups:,} totals", scanning(bench, bench.admit(plan, COST))
 
 
 def shares_of_large_lists():
@@ -380,6 +398,7 @@ def main():
             *shares_in_pairs(),
             *shares_when_merged(),
             *shares_of_wide_tables(),
+            *shares_of_large_totals(),
             *shares_of_large_lists(),
             share_of_dead_code(),
             *shares_of_unoptimised_code(),

@@ -11,7 +11,7 @@ from liop_enclave.tools.private.engine import Engine, admit
 from liop_enclave.workers import WorkerFailure
 from liop_protocol.stored.plan import LIMIT_UNITS, Input, NoisedTotals, Scratch
 from tests.support.inline_pool import InlinePool
-from tests.support.private import NEGLIGIBLE, plan_of, private_policy
+from tests.support.private import NEGLIGIBLE, measure, plan_of, private_policy
 from tests.support.tables import make_table
 
 POLICY = private_policy('x = { type = "integer", min = 0, max = 9 }', cap=1, max_rows=5000)
@@ -204,3 +204,15 @@ async def test_a_read_is_given_more_time_as_its_list_outgrows_the_caches(pool):
 
     # The fuel that a read uses up is the same in both.
     assert await seconds(2**20 - 1) > 2.5 * await seconds(2**18)
+
+
+@pytest.mark.parametrize("steps", ["", "const repeat end"], ids=["paired", "one by one"])
+async def test_a_row_gets_the_time_of_a_miss_among_many_totals(pool, steps):
+    async def fuel(groups):
+        text = f"{steps} const const at sum"
+        plan = plan_of(text, ["x"], each="row", measures=[measure(groups, bins=100)])
+        compiled = (await asked(pool, plan)).kernel.compiled
+        return compiled.fuel_per_person + sum(compiled.fuel_per_row)
+
+    few, *many = [await fuel(groups) for groups in (8, 10_000, 16_384)]
+    assert min(many) - few > 600  # a miss of every cache is not hidden by the next row

@@ -71,7 +71,8 @@ def loop_fuel(plan: Plan, *, for_time: bool = False) -> list[int]:
     prices |= dict.fromkeys(() if may_be_optimised(plan) else DIVISIONS, _TRUE_DIVISION_FUEL)
     jump, columns = jump_for(_list_bytes(plan)), sum(len(one.arrays) for one in plan.inputs)
     float_constants = {n for n, one in enumerate(plan.constants, columns) if one.code == "d"}
-    total = jump_for(sum(8 * (measure.bins + 2) * measure.numbers for measure in plan.measures))
+    totals_bytes = sum(8 * (measure.bins + 2) * measure.numbers for measure in plan.measures)
+    total, unhidden = jump_fuel(totals_bytes), 0
     for name, number in plan.steps:
         if name not in _FUEL or (name == "end" and len(open_loops) == 1):
             raise FormatError(f"the step {name[:32]!a} is unknown or out of place")
@@ -93,6 +94,8 @@ def loop_fuel(plan: Plan, *, for_time: bool = False) -> list[int]:
             cost = plan.measures[number].width * ((30 if plan.each == "row" else 55) + total // 4)
             # Each may mark another row, which the bounding then visits twice.
             cost += _MARKED_FUEL * (plan.each != "row" and plan.measures[number].rows > 1)
+            waiting = for_time * plan.measures[number].width * miss_time(totals_bytes)
+            cost, unhidden = cost + waiting, unhidden + waiting
         costs[open_loops[-1]] += cost
         moves[open_loops[-1]] += move * name.endswith(("set", "push", "clear"))
         if name == "repeat":
@@ -107,7 +110,8 @@ def loop_fuel(plan: Plan, *, for_time: bool = False) -> list[int]:
     if len(open_loops) > 1:
         raise FormatError("a loop has no end")
     if len(costs) == 1 and plan.each == "row" and not plan.lists:
-        costs[0] = round(costs[0] * min(1, max(1 / _MOST_OVERLAP, costs[0] / _OVERLAPPED_FUEL)))
+        own = costs[0] - unhidden
+        costs[0] = unhidden + round(own * min(1, max(1 / _MOST_OVERLAP, own / _OVERLAPPED_FUEL)))
     return costs
 
 
@@ -139,3 +143,8 @@ def jump_fuel(size: int) -> int:
 def jump_time(size: int) -> int:
     """The same for the deadline, where it rises with the bytes until every cache is missed."""
     return min(jump_fuel(size) * max(size, _SHARED_CACHE_BYTES) // _SHARED_CACHE_BYTES, _FAR_FUEL)
+
+
+def miss_time(size: int) -> int:
+    """What the caches add to changing one of so many bytes of totals, however rows overlap."""
+    return (jump_time(size) - jump_time(0)) // 2

@@ -65,7 +65,7 @@ class MergingLoop(PairedLoop):
 
     def _adding_fuel(self) -> int:
         size = self.bounding.totals_bytes + sum(ring.scattered_bytes for ring in self._rings)
-        miss = (steps.jump_time(size) - steps.jump_time(0)) // 5
+        miss = steps.miss_time(size)
         own = (_MEASURE_FUEL + miss + m.width * (_VALUE_FUEL + miss) for m in self._plan.measures)
         for_ring = _CELL_FUEL + miss + math.ceil(_BLOCK_FUEL / self._block_rows)
         return _ROW_FUEL + sum(own) + len(self._rings) * for_ring

@@ -13,7 +13,7 @@ from liop_enclave.tools.private.paired_steps import Pair, PairedSteps
 from liop_enclave.tools.private.person_loop import crowding_fuel
 from liop_enclave.wasm.instances import PAGE_BYTES
 from liop_protocol.stored.plan import Plan
-from liop_protocol.stored.steps import jump_time
+from liop_protocol.stored.steps import miss_time
 
 _MOST_STEPS = 1024
 _MOST_FLAGS, _MOST_KINDS = 6, 4096
@@ -84,7 +84,7 @@ class PairLoop(PairedLoop):
         binned = [m for n, m in enumerate(self._plan.measures) if n not in self._tallies]
         size = sum(8 * (m.bins + 2) * m.numbers for m in binned)
         size += sum(8 * self._kinds(number) for number in self._tallies)
-        miss = (jump_time(size) - jump_time(0)) // 5
+        miss = miss_time(size)
         own = (_MEASURE_FUEL + miss + m.width * (_VALUE_FUEL + miss) for m in binned)
         return sum(own) + len(self._tallies) * (_TALLY_FUEL + miss)
 
