@@ -122,3 +122,12 @@ def test_what_needs_the_whole_compiler_still_has_it(node):
     code, printed, _, _ = run_after("", node, JOIN, "--explain", "--json")
     assert code == 0
     assert json.loads(printed)["epsilon"] == 5
+
+
+def test_inline_sql_attests_once(node):
+    telling = (
+        "from liop.connection.sessions import Connection; attest = Connection.attest; "
+        "Connection.attest = lambda self: print('attests', file=sys.stderr) or attest(self)"
+    )
+    code, _, told, _ = run_after(telling, node, "SELECT COUNT(*) AS n FROM visits")
+    assert (code, told.count("attests")) == (0, 1)

@@ -112,9 +112,10 @@ def _run(arguments: Namespace) -> None:
     if arguments.second_process:
         logic = _for_second_process(logic, arguments.second_process)
     with open_client(arguments) as client:
-        tool = client.manifest().tools.get(arguments.tool) if arguments.plot or is_inline else None
-        if tool and tool.mode != "private":
-            raise InputError(f"{'SQL is' if is_inline else '--plot is'} for private tools only")
+        if arguments.plot or is_inline:
+            tool = client.manifest(fresh=False).tools.get(arguments.tool)
+            if tool and tool.mode != "private":
+                raise InputError(f"{'SQL' if is_inline else '--plot'} is for private tools only")
         if arguments.explain or arguments.quote:
             ask = client.quote if arguments.quote else client.explain
             explained = ask(

@@ -277,8 +277,17 @@ class AsyncClient(CopiedApart):
             query, within, ceiling, tariff, lambda epsilon: self.run(tool, query, epsilon=epsilon)
         )
 
-    async def manifest(self) -> Manifest:
-        """The dictionary, tools and budgets that the owner signed, from a fresh attestation."""
+    async def manifest(self, *, fresh: bool = True) -> Manifest:
+        """The dictionary, tools and budgets that the owner signed, from a fresh attestation.
+
+        Without `fresh`, it is that of the session which the next query will use.
+        """
+
+        async def work(session: Session) -> Manifest:
+            return session.manifest
+
+        if not fresh:
+            return await self._connection.in_session(work)
         attested, _ = await self._connection.attest()
         return unlocked_manifest(attested)
 
