@@ -71,14 +71,15 @@ def linked(chance, _):
     }
 
 
-def without_noise(folder, tables, more):
+def without_noise(folder, tables, more, **flags):
     """None if the draft stops. Types are left out, and so are markers that no other person has."""
-    tables = tables | {"wards": [["ward", "floor"], *zip(WARDS, range(6), strict=True)]}
+    tables = {"wards": [["ward", "floor"], *zip(WARDS, range(6), strict=True)]} | tables
     for name, rows in tables.items():
         with (folder / f"{name}.csv").open("w", newline="") as file:
             csv.writer(file).writerows([*rows, *more.get(name, ())])
     try:
-        text = liop.draft_policy([folder / f"{name}.csv" for name in tables], public="wards")
+        files = [folder / f"{name}.csv" for name in tables]
+        text = liop.draft_policy(files, public="wards", **flags)
     except liop.InputError:
         return None
     found = {"remarks": [n for n in text.splitlines() if "joins to" in n or "free text" in n]}
@@ -117,3 +118,69 @@ def test_neighbours_get_the_same_draft_but_for_its_noise_or_it_stops(make, cases
         assert not others or with_them == others, f"case {case}"
         both, stopped = both + bool(others), stopped + (not others)
     assert both and stopped
+
+
+def table(header, row):
+    return [header.split(), *([f"P{n:04}", *row(n)] for n in range(PEOPLE))]
+
+
+def test_a_stray_word_among_birth_dates_does_not_forbid_another_date(tmp_path):
+    def dates(n):
+        return f"{1940 + n}-01-05", f"{2002 + n % 9}-03-04", "2024-05-06"
+
+    tables = {"patients": table("patient_id dob diagnosed seen", dates)}
+    more = {"patients": [[EXTRA, "unknown", "2005-01-01", "2024-01-01"]]}
+    found = without_noise(tmp_path, tables, more)
+    assert found == without_noise(tmp_path, tables, {})
+    assert found["patients"][-1]["diagnosed"] == (None, None)
+
+
+def test_a_gap_does_not_choose_the_longer_way_to_the_people(tmp_path):
+    keys = [["order_id", "visit_id"], *([f"O{n}", f"V{n}"] for n in range(PEOPLE))]
+    tables = {
+        "labs": [*keys, keys[1]],
+        "orders": keys,
+        "patients": table("patient_id", lambda n: []),
+        "visits": table("patient_id visit_id", lambda n: [f"V{n}"]),
+    }
+    more = {"labs": [["OX", ""]], "orders": [["OX", "VX"]], "visits": [[EXTRA, "VX"]]}
+    assert without_noise(tmp_path, tables, {})["labs"][1]["table"] == "visits"
+    assert without_noise(tmp_path, tables, more | {"patients": [[EXTRA]]}) is None
+
+
+def test_one_persons_names_do_not_undo_a_join_to_a_public_table(tmp_path):
+    tables = {"grades": table("student_id subject", lambda n: [WARDS[n % 6]])}
+    more = {"grades": [[EXTRA, f"{name} Moreau"] for name in NAMES[:4]]}
+    found = without_noise(tmp_path, tables, more, person="student_id")
+    assert found["remarks"] and found == without_noise(tmp_path, tables, {}, person="student_id")
+
+
+def test_one_word_among_numbers_does_not_make_a_join_to_a_public_table(tmp_path):
+    codes = ["25", "41", "72", "V7", "V5", "E1"]
+    tables = {
+        "visits": table("patient_id place", lambda n: [codes[n % 3]]),
+        "wards": [["code", "floor"], *zip(codes, range(6), strict=True)],
+    }
+    assert not without_noise(tmp_path, tables, {})["remarks"]
+    assert without_noise(tmp_path, tables, {"visits": [[EXTRA, "V7"]]}) is None
+
+
+def test_a_gap_in_one_file_does_not_take_a_value_from_another(tmp_path):
+    select = (
+        "SELECT patient_id, p.level, l.level AS lab FROM patients p JOIN labs l USING (patient_id)"
+    )
+
+    def draft(last):
+        tables = {
+            "patients": table("patient_id level", lambda n: [("None", "Mild")[n % 2]]),
+            "labs": table("patient_id level", lambda n: [n or last]),
+        }
+        for name, rows in tables.items():
+            with (tmp_path / f"{name}.csv").open("w", newline="") as file:
+                csv.writer(file).writerows(rows)
+        files = [tmp_path / f"{name}.csv" for name in tables]
+        return liop.draft_policy(files, options=liop.SourceOptions(select=select))
+
+    assert "missing_by_column" not in draft("7")
+    with pytest.raises(liop.InputError, match="None seems to be a value here"):
+        draft("None")

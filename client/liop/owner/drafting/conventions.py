@@ -1,6 +1,6 @@
 """Learns how the files spell missing values, numbers and dates, unless one person would decide."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from liop.owner.drafting import names
@@ -78,6 +78,8 @@ def learn_conventions(tables: Iterable[Cells], given: SourceOptions, told: Told)
                 units[name] = unit
             if clock := _clock(crowd, index, told):
                 formats[name] = clock
+    for crowd in crowds:
+        _require_words_kept(crowd, doubtful, told)
     shared, own_formats = _date_formats(crowds, told)
     if (style := _number_style(crowds) if _is_style_open(crowds, told) else _PLAIN) is None:
         crowd, index = list(_separated(crowds))[-1]
@@ -159,6 +161,18 @@ def _gaps(crowd: Crowd, index: int, told: Told) -> dict[str, bool]:
     found = [word for word in found if crowd.has_any(index, f"value = {literal(word)}")]
     markers = _markers_beside(crowd, index) if found else ()
     return {word: word in markers for word in found}
+
+
+def _require_words_kept(crowd: Crowd, doubtful: Mapping[str, Sequence[str]], told: Told) -> None:
+    """The files behind a SELECT share one [source], which knows a column by its name alone."""
+    for index, name in enumerate(crowd.source.names):
+        for word in crowd.source.own(doubtful, index) or ():
+            if not _gaps(crowd, index, told).get(word, True):
+                raise InputError(
+                    f"{_column(crowd, index)}: {word} seems to be a value here, and a missing one "
+                    f"in another file's column of that name. Give --missing-in '{name}={word}' if "
+                    "it is missing in both, or else rename one of the columns"
+                )
 
 
 def _markers_beside(crowd: Crowd, index: int) -> Sequence[str]:

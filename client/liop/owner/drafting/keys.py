@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
-from liop.owner.drafting import names, people
+from liop.owner.drafting import identifiers, names, people
 from liop.owner.drafting.cells import MOST
 from liop.owner.drafting.crowd import Crowd
 from liop.owner.drafting.doubts import ask, questions
@@ -26,8 +26,13 @@ from liop.owner.drafting.references import (
     seems_telling,
 )
 from liop.owner.drafting.understanding import Opened
+from liop.owner.reading.spellings import LOSES_DIGITS, matches
 
 _IS_MEASURED = "coalesce(number <> trunc(number), moment IS NOT NULL)"
+_IS_WORD = (
+    f"{matches('cell', LOSES_DIGITS)} OR (number IS NULL AND moment IS NULL "
+    f"AND NOT {people.IS_FLAG})"
+)
 
 
 @dataclass
@@ -123,8 +128,6 @@ def possible_lookups(table: Opened, public: Sequence[Opened]) -> list[Reference]
         one
         for one in possible_references(table, targets)
         if one.likeness or seems_telling(one.target)
-        # `patient_id` does not stop naming people because a public table has one too.
-        if not people.plainly_names_people(table.cells, one.source.column, table.name)
     ]
 
 
@@ -134,7 +137,8 @@ def mark_lookups(
     """The owner has settled the `told` columns."""
 
     def choose(place: ColumnPlace) -> dict[ColumnPlace, ColumnPlace | None]:
-        return {place: next(_lookups(own.crowd, [n for n in possible if n.source == place]), None)}
+        target = next(_lookups(own.crowd, [n for n in possible if n.source == place]), None)
+        return {place: None if target and _names_people(own.crowd, place) else target}
 
     free = [one for one in places(own.table) if one.column != own.person and one not in told]
     what = partial(_in_doubt, "joins to a public table")
@@ -147,12 +151,27 @@ def _lookups(crowd: Crowd, possible: Sequence[Reference]) -> Iterator[ColumnPlac
     for likeness in (2, 1, 0):
         alike = [one for one in reversed(possible) if one.likeness == likeness]
         for one in alike if alike[1:] or not likeness else ():
-            if crowd.part(one.source.column, is_value_of(one.target)) >= MOST:
+            is_held = crowd.part(one.source.column, is_value_of(one.target)) >= MOST
+            if is_held and (likeness or _holds_words(crowd, one.source)):
                 yield one.target
         for source, target, _, _ in alike if likeness else ():
             is_other = f"NOT {is_value_of(target)}"
             if names.is_code(source.name) or not crowd.is_nearly_all(source.column, is_other):
                 yield target
+
+
+def _holds_words(crowd: Crowd, place: ColumnPlace) -> bool:
+    """Not by its type, which one stray cell decides."""
+    return names.is_code(place.name) or crowd.part(place.column, _IS_WORD) > 0.1
+
+
+def _names_people(crowd: Crowd, place: ColumnPlace) -> bool:
+    """`patient_id` does not stop naming people because a public table has one too."""
+    return names.names_people(place.name, place.table.name) and (
+        not names.is_bare_noun(place.name)
+        or crowd.part(place.column, people.HAS_DIGIT) >= MOST
+        or identifiers.many_have_personal_names(crowd, place.column)
+    )
 
 
 def _in_doubt(matter: str, place: ColumnPlace) -> str:

@@ -15,6 +15,7 @@ from liop.owner.drafting.references import (
     possible_keys,
     possible_references,
 )
+from liop.owner.drafting.understanding import Opened
 from liop_protocol.errors import InputError
 
 
@@ -36,22 +37,28 @@ def ask_about_person(own: TableRelation, anchors: Sequence[tuple[Crowd, ColumnPl
 
 def ask_about_link(link: Reference, own: TableRelation, parents: Sequence[TableRelation]) -> None:
     """It must be the first that would do in an order which the names fix, whoever is absent."""
-    crowds = {one.table: one.crowd for one in parents}
     targets = [key for one in parents for key in possible_keys(one.table)]
     links = [
         one
         for one in possible_references(own.table, targets)
         if not (names.is_row_number(one.source.stem) or names.is_row_number(one.target.stem))
     ]
-    links.sort(key=lambda one: -one.likeness)
+    # A table is linked as soon as it can be, so without somebody's gap a shorter way would win.
+    above = {one.table: one for one in parents}
+
+    def steps(table: Opened) -> int:
+        onward = above[table].belongs_to
+        return 1 + steps(onward.target.table) if onward else 0
+
+    links.sort(key=lambda one: (steps(one.target.table), -one.likeness))
 
     def would_do(one: Reference) -> bool:
-        column, target = one.source.column, one.target
+        column, target, crowd = one.source.column, one.target, above[one.target.table].crowd
         return (
             not own.crowd.has_gap(column)
             and not own.crowd.has_any(column, f"NOT {is_value_of(target)}")
-            and crowds[target.table].sharing(target.column).hold(lambda *counts: not counts[-1])
-            and bool(one.likeness or _is_shown(one, own.crowd, crowds[target.table]))
+            and crowd.sharing(target.column).hold(lambda *counts: not counts[-1])
+            and bool(one.likeness or _is_shown(one, own.crowd, crowd))
         )
 
     def choose() -> dict[Reference, Reference]:

@@ -7,6 +7,7 @@ from liop.owner.drafting.cells import Cells
 from liop.owner.reading.spellings import matches
 
 IS_FLAG = "lower(value) IN ('0', '1', 'true', 'false', 'yes', 'no')"
+HAS_DIGIT = r"regexp_matches(cell, '\d')"
 _NUMBERED = matches("cell", r"\pL{1,8}[-_ ]?\d{3,}")
 # Such as R7, 007, 9f3a61 and AB/12/X, and unlike E11.9, a month or a band of ages.
 _TOKEN = (
@@ -203,7 +204,7 @@ def plainly_names_people(cells: Cells, index: int, table_name: str) -> bool:
     if not names.is_bare_noun(name):
         return True
     # `subject` may be taught at school, and `customer` may be "retail" or "trade".
-    numbered = cells.share(index, r"regexp_matches(cell, '\d')")
+    numbered = cells.share(index, HAS_DIGIT)
     return numbered.is_most or identifiers.holds_personal_names(cells, index)
 
 

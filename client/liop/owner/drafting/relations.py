@@ -40,7 +40,7 @@ def relate(
 ) -> dict[str, TableRelation]:
     possible = {name: possible_lookups(table, public) for name, table in private.items()}
     found = {
-        name: TableRelation(table, lookups=_likely_lookups(possible[name]))
+        name: TableRelation(table, lookups=_likely_lookups(table, possible[name]))
         for name, table in private.items()
     }
     named = partial(places_named, private)
@@ -138,15 +138,16 @@ def _meant(found: list[ColumnPlace], settled: Collection[str]) -> list[ColumnPla
     return registers
 
 
-def _likely_lookups(possible: Sequence[Reference]) -> dict[int, ColumnPlace]:
+def _likely_lookups(table: Opened, possible: Sequence[Reference]) -> dict[int, ColumnPlace]:
     """A first guess, of the columns that need not be taken for people."""
     return {
         one.source.column: one.target
         for one in possible
         if one.rows
-        or not one.source.table.cells.share(one.source.column).rows
+        or not table.cells.share(one.source.column).rows
         or names.is_code(one.source.name)
         if one.likeness or one.part >= MOST
+        if not people.plainly_names_people(table.cells, one.source.column, table.name)
     }
 
 
