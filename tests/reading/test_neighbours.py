@@ -165,6 +165,33 @@ def test_one_word_among_numbers_does_not_make_a_join_to_a_public_table(tmp_path)
     assert without_noise(tmp_path, tables, {"visits": [[EXTRA, "V7"]]}) is None
 
 
+def test_the_table_with_most_people_does_not_decide_what_names_them(tmp_path):
+    tables = {
+        "couples": table("patient_id partner", lambda n: [f"P{n ^ 1:04}"]),
+        "doses": [["patient_id", "mg"], *([f"P{n + 20:04}", 5] for n in range(PEOPLE))],
+    }
+    found = without_noise(tmp_path, tables, {"doses": [[EXTRA, 5]]})
+    assert found == without_noise(tmp_path, tables, {})
+    assert found["couples"][-1]["partner"] == ("forbidden", False)
+
+
+def test_one_decimal_comma_does_not_change_a_column_that_is_named_like_a_telephone(tmp_path):
+    tables = {"bills": table("customer_id mobile_gb spend", lambda n: [f"1.{n:03}", n])}
+    more = {"bills": [[EXTRA, "2.000", "1.250,5"]]}
+    assert without_noise(tmp_path, tables, {}, person="customer_id")
+    assert without_noise(tmp_path, tables, more, person="customer_id") is None
+
+
+@pytest.mark.parametrize("flags", [{}, {"person": "patient_id"}])
+def test_numbered_visits_are_not_taken_for_numbered_patients(flags, tmp_path):
+    rows = [["visit_id", "patient_id"], *([n + 1, n * 7 % PEOPLE + 1] for n in range(60))]
+    found = without_noise(
+        tmp_path, {"visits": rows, "labs": rows[:1] + rows[1:31] * 2}, {}, **flags
+    )
+    assert found["labs"][0] == "patient_id"
+    assert found["labs"][-1]["visit_id"] == found["visits"][-1]["visit_id"] == ("forbidden", True)
+
+
 def test_a_gap_in_one_file_does_not_take_a_value_from_another(tmp_path):
     select = (
         "SELECT patient_id, p.level, l.level AS lab FROM patients p JOIN labs l USING (patient_id)"

@@ -1,6 +1,6 @@
 """Learns how the files spell missing values, numbers and dates, unless one person would decide."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from liop.owner.drafting import names
@@ -191,7 +191,11 @@ def _markers_beside(crowd: Crowd, index: int) -> Sequence[str]:
 def _is_quantity(crowd: Crowd, index: int) -> bool:
     name = crowd.source.names[index]
     is_named = names.is_code(name) or names.is_label(name) or names.is_telephone(name)
-    return not is_named and crowd.part_of_rows(index, "digits IS NOT NULL", _UNMARKED) >= MOST
+    return not is_named and _holds_digits(crowd, index)
+
+
+def _holds_digits(crowd: Crowd, index: int) -> bool:
+    return crowd.part_of_rows(index, "digits IS NOT NULL", _UNMARKED) >= MOST
 
 
 def _unit(crowd: Crowd, index: int, told: Told) -> str | None:
@@ -210,11 +214,13 @@ def _unit(crowd: Crowd, index: int, told: Told) -> str | None:
     return "" if is_rare >= 0.9 else None
 
 
-def _separated(crowds: Sequence[Crowd]) -> Iterator[tuple[Crowd, int]]:
-    """The quantities that have more than digits."""
+def _separated(
+    crowds: Sequence[Crowd], is_meant: Callable[[Crowd, int], bool] = _is_quantity
+) -> Iterator[tuple[Crowd, int]]:
+    """The columns that have more than digits."""
     for crowd in crowds:
         for index in crowd.cells.indexes:
-            if _is_quantity(crowd, index) and crowd.has_any(index, _SEPARATED):
+            if is_meant(crowd, index) and crowd.has_any(index, _SEPARATED):
                 yield crowd, index
 
 
@@ -262,7 +268,8 @@ def _number_readings(crowds: Sequence[Crowd]) -> dict[tuple[Crowd, int], object]
     style = _number_style(crowds)
     return {
         (crowd, index): style and (style.decimal_mark, _all_fit(crowd, index, style))
-        for crowd, index in _separated(crowds)
+        # A column whose name gives it no say in the style is still read by it.
+        for crowd, index in _separated(crowds, _holds_digits)
         if _all_fit(crowd, index, style or _PLAIN)
         or any(crowd.has_any(index, f"{_SEPARATED} AND {_fits(one)}") for one in _NUMBER_STYLES)
     }

@@ -106,7 +106,9 @@ def refers_to(stem: str, key_stem: str, table_name: str) -> int:
     thing = _words(table_name).rpartition(" ")[2]
     things = {thing, thing.removesuffix("s"), thing.removesuffix("es"), re.sub("ies$", "y", thing)}
     wanted = rf"({'|'.join(things)})( ?(id|uuid|key|code|no|number))?"
-    if not _is(r"id|uuid|guid|key|code|no|number|name", key_stem):
+    if person_rank(key_stem) == 0 and not (is_table_of_people(table_name) or _is(wanted, key_stem)):
+        wanted = key_stem.replace(" ", " ?")  # `visit_id` does not mean `visits.patient_id`
+    elif not _is(r"id|uuid|guid|key|code|no|number|name", key_stem):
         wanted += "|" + key_stem.replace(" ", " ?")
     return 2 if _is(wanted, stem) else int(_is(rf".* ({wanted})", stem))
 

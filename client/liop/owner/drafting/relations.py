@@ -78,7 +78,7 @@ def _find_people(
     told: Told,
     public: Sequence[Opened],
 ) -> list[tuple[Crowd, ColumnPlace]]:
-    """Gives each table its person. Returns the columns that the others were sought by."""
+    """Gives each table its person. Returns the columns whose values are people's ids."""
     named, links = partial(places_named, private), dict[str, Reference]()
     for key, target in told.belongs_to.items():
         link = compared(_sole(key, named(key)), _sole(target, named(target)))
@@ -110,7 +110,14 @@ def _find_people(
         _refuse_own_people(table, found[table.name], anchors)
         if table.name not in persons:
             ask_about_person(found[table.name], crowds)
-    return crowds
+    if told.person or names.is_table_of_people(anchors[0].table.name):
+        return crowds
+    # The anchor is then only the table with most people, which one of them can decide.
+    return [
+        (own.crowd, ColumnPlace(own.table, own.person))
+        for own in found.values()
+        if own.person is not None and not own.belongs_to
+    ]
 
 
 def _sole(name: str, found: list[ColumnPlace]) -> ColumnPlace:
