@@ -1,6 +1,6 @@
 """Learns how the files spell missing values, numbers and dates, unless one person would decide."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from liop.owner.drafting import names
@@ -78,6 +78,8 @@ def learn_conventions(tables: Iterable[Cells], given: SourceOptions, told: Told)
                 units[name] = unit
             if clock := _clock(crowd, index, told):
                 formats[name] = clock
+    for crowd in crowds:
+        _require_words_kept(crowd, doubtful, told)
     shared, own_formats = _date_formats(crowds, told)
     if (style := _number_style(crowds) if _is_style_open(crowds, told) else _PLAIN) is None:
         crowd, index = list(_separated(crowds))[-1]
@@ -161,6 +163,18 @@ def _gaps(crowd: Crowd, index: int, told: Told) -> dict[str, bool]:
     return {word: word in markers for word in found}
 
 
+def _require_words_kept(crowd: Crowd, doubtful: Mapping[str, Sequence[str]], told: Told) -> None:
+    """The files behind a SELECT share one [source], which knows a column by its name alone."""
+    for index, name in enumerate(crowd.source.names):
+        for word in crowd.source.own(doubtful, index) or ():
+            if not _gaps(crowd, index, told).get(word, True):
+                raise InputError(
+                    f"{_column(crowd, index)}: {word} seems to be a value here, and a missing one "
+                    f"in another file's column of that name. Give --missing-in '{name}={word}' if "
+                    "it is missing in both, or else rename one of the columns"
+                )
+
+
 def _markers_beside(crowd: Crowd, index: int) -> Sequence[str]:
     part = partial(crowd.part_of_rows, index, among=_UNMARKED)
     if part(_IS_TYPED) > 0.5:
@@ -177,7 +191,11 @@ def _markers_beside(crowd: Crowd, index: int) -> Sequence[str]:
 def _is_quantity(crowd: Crowd, index: int) -> bool:
     name = crowd.source.names[index]
     is_named = names.is_code(name) or names.is_label(name) or names.is_telephone(name)
-    return not is_named and crowd.part_of_rows(index, "digits IS NOT NULL", _UNMARKED) >= MOST
+    return not is_named and _holds_digits(crowd, index)
+
+
+def _holds_digits(crowd: Crowd, index: int) -> bool:
+    return crowd.part_of_rows(index, "digits IS NOT NULL", _UNMARKED) >= MOST
 
 
 def _unit(crowd: Crowd, index: int, told: Told) -> str | None:
@@ -196,11 +214,13 @@ def _unit(crowd: Crowd, index: int, told: Told) -> str | None:
     return "" if is_rare >= 0.9 else None
 
 
-def _separated(crowds: Sequence[Crowd]) -> Iterator[tuple[Crowd, int]]:
-    """The quantities that have more than digits."""
+def _separated(
+    crowds: Sequence[Crowd], is_meant: Callable[[Crowd, int], bool] = _is_quantity
+) -> Iterator[tuple[Crowd, int]]:
+    """The columns that have more than digits."""
     for crowd in crowds:
         for index in crowd.cells.indexes:
-            if _is_quantity(crowd, index) and crowd.has_any(index, _SEPARATED):
+            if is_meant(crowd, index) and crowd.has_any(index, _SEPARATED):
                 yield crowd, index
 
 
@@ -248,7 +268,8 @@ def _number_readings(crowds: Sequence[Crowd]) -> dict[tuple[Crowd, int], object]
     style = _number_style(crowds)
     return {
         (crowd, index): style and (style.decimal_mark, _all_fit(crowd, index, style))
-        for crowd, index in _separated(crowds)
+        # A column whose name gives it no say in the style is still read by it.
+        for crowd, index in _separated(crowds, _holds_digits)
         if _all_fit(crowd, index, style or _PLAIN)
         or any(crowd.has_any(index, f"{_SEPARATED} AND {_fits(one)}") for one in _NUMBER_STYLES)
     }

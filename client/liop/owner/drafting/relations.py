@@ -40,7 +40,7 @@ def relate(
 ) -> dict[str, TableRelation]:
     possible = {name: possible_lookups(table, public) for name, table in private.items()}
     found = {
-        name: TableRelation(table, lookups=_likely_lookups(possible[name]))
+        name: TableRelation(table, lookups=_likely_lookups(table, possible[name]))
         for name, table in private.items()
     }
     named = partial(places_named, private)
@@ -78,7 +78,7 @@ def _find_people(
     told: Told,
     public: Sequence[Opened],
 ) -> list[tuple[Crowd, ColumnPlace]]:
-    """Gives each table its person. Returns the columns that the others were sought by."""
+    """Gives each table its person. Returns the columns whose values are people's ids."""
     named, links = partial(places_named, private), dict[str, Reference]()
     for key, target in told.belongs_to.items():
         link = compared(_sole(key, named(key)), _sole(target, named(target)))
@@ -110,7 +110,14 @@ def _find_people(
         _refuse_own_people(table, found[table.name], anchors)
         if table.name not in persons:
             ask_about_person(found[table.name], crowds)
-    return crowds
+    if told.person or names.is_table_of_people(anchors[0].table.name):
+        return crowds
+    # The anchor is then only the table with most people, which one of them can decide.
+    return [
+        (own.crowd, ColumnPlace(own.table, own.person))
+        for own in found.values()
+        if own.person is not None and not own.belongs_to
+    ]
 
 
 def _sole(name: str, found: list[ColumnPlace]) -> ColumnPlace:
@@ -138,15 +145,16 @@ def _meant(found: list[ColumnPlace], settled: Collection[str]) -> list[ColumnPla
     return registers
 
 
-def _likely_lookups(possible: Sequence[Reference]) -> dict[int, ColumnPlace]:
+def _likely_lookups(table: Opened, possible: Sequence[Reference]) -> dict[int, ColumnPlace]:
     """A first guess, of the columns that need not be taken for people."""
     return {
         one.source.column: one.target
         for one in possible
         if one.rows
-        or not one.source.table.cells.share(one.source.column).rows
+        or not table.cells.share(one.source.column).rows
         or names.is_code(one.source.name)
         if one.likeness or one.part >= MOST
+        if not people.plainly_names_people(table.cells, one.source.column, table.name)
     }
 
 
