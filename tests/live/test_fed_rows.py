@@ -450,3 +450,20 @@ def test_the_enclaves_own_memory_does_not_follow_the_rows(tmp_path):
 
 def assert_equal(one, other):
     assert one == other
+
+
+@pytest.mark.parametrize("select", [(), ("--select", "FROM export")])
+def test_a_file_without_the_skipped_line_keeps_its_first_row(
+    running, command, serve, tmp_path, select
+):
+    file, policy = written(tmp_path / "export.csv", "0,1,2\na,1,z\nb,2,z\n"), policy_file(tmp_path)
+    layout = ("--columns", "host,load,note", "--no-header", "--skip-lines", 1)
+    serve(file, "--policy", policy, "--drop-fed-rows", *layout, *select)
+    assert command("feed", written(file, '"0","1","2"\r\nc,3,z\r\n'))[0] == 0
+    written(file, "d,4,z\ne,5,z\n")
+    for flags in ((), ("--follow", "--from-start")):
+        code, said = command("feed", file, *flags)
+        assert (code, "--skip-lines 0" in said) == (2, True)
+    assert command("feed", file, "--skip-lines", 0)[0] == 0
+    assert command("feed", written(file, "7,8,9\nf,6,z\n"), "--no-header")[0] == 0
+    assert served(running) == [1, 2, 3, 4, 5, 6]

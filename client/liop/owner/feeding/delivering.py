@@ -146,7 +146,9 @@ class Courier:
     def _given_source(self, table: str) -> dict[str, Any]:
         """The keys of [source] that go before the sealed ones: the policy's, then the options."""
         own = stored_options(self.given_policy, table).to_table() if self.given_policy else {}
-        return own | (self.options.to_table() if self.options else {})
+        told = self.options.to_table() if self.options else {}
+        # Said of these very files, --no-header passes over any line.
+        return own | told | ({"skipped_hashes": None} if "header" in told else {})
 
     def served_keys(self, tables: Iterable[str] = ()) -> SealedArray:
         """The rows in service, as linked rows need them. Those for `tables` are fetched now."""

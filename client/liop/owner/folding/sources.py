@@ -5,7 +5,7 @@ from typing import Any
 from liop.owner.reading import SourceOptions
 
 # These keys of [source] say where a file has its cells, and not which rows count or what they mean.
-_LAYOUT = {"encoding", "sheet", "columns", "header", "skip_lines", "delimiter"}
+_LAYOUT = {"encoding", "sheet", "columns", "header", "skip_lines", "skipped_hashes", "delimiter"}
 
 
 def changed_key(sealed: dict[str, Any], given: dict[str, Any]) -> str | None:

@@ -56,8 +56,8 @@ def encode_table(
             spec.columns,
             spec.max_rows,
             private=private and not spec.public,
+            settled=settled,
         )
-        settled |= {"types": source.options.types} if source.options.types else {}
         return encode_source(database, source, spec, pseudonym_key, private=private)
 
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from liop.owner.reading.options import SourceOptions
 from liop.owner.reading.source import folded, no_rows
 from liop_protocol.errors import InputError
+from liop_protocol.keys import digest
 
 NUMBER_OR_DATE = re.compile(r"[+-]?\.?\d[\d.,:/ TZeE+-]*")
 _DELIMITERS = ("\t", ";", ",", "|")
@@ -43,6 +44,7 @@ class Layout:
     sample: Sequence[Row]
     # The lines above the header, if any of them is filled.
     title_lines: int = 0
+    skipped_hash: str = ""
 
 
 def split_row(text: str, start: int, delimiter: str) -> Row | None:
@@ -92,9 +94,12 @@ def find_layout(label: str, text: str, options: SourceOptions, wanted: Collectio
         raise InputError(f"{label} has {width} columns, but --columns names {len(options.columns)}")
     if not has_header:
         names = options.columns or _by_position(label, width, wanted)
-        if options.skip_lines and options.header is None:
-            _require_a_title(label, text[: header.start], delimiter, names, rows, options)
-        return Layout(delimiter, names, None, rows)
+        skipped = text[: header.start]
+        own = digest("skipped lines", " ".join(re.findall(r"\w+", skipped)).encode()).hex()
+        is_meant = options.header is False and own in (options.skipped_hashes or [own])
+        if options.skip_lines and not is_meant:
+            _require_a_title(label, skipped, delimiter, names, rows, options)
+        return Layout(delimiter, names, None, rows, skipped_hash=own)
 
     is_renamed = options.header and options.columns and known < len(keys)
     if is_renamed and _is_like_a_row(header, sample, options):

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -72,13 +73,22 @@ def open_source(
     *,
     guessed: Mapping[str, Collection[str]] | None = None,
     private: bool = False,
+    settled: dict[str, Any] | None = None,
 ) -> Source:
+    """`settled` gets the keys of [source] that the files decided."""
+    settled = {} if settled is None else settled
     if options.select is not None:
         tables = open_tables(database, data, options)
-        return select_from(
+        source = select_from(
             database, options.select, tables, options, dictionary, guessed or {}, private=private
         )
-    (source,) = open_tables(database, data, options, dictionary, max_rows).values()
+    else:
+        tables = open_tables(database, data, options, dictionary, max_rows)
+        (source,) = tables.values()
+    settled |= {"types": source.options.types} if source.options.types else {}
+    if options.skip_lines and options.header is False:
+        texts = (one for one in tables.values() if isinstance(one, DelimitedText))
+        settled["skipped_hashes"] = sorted(text.layout.skipped_hash for text in texts)
     return source
 
 

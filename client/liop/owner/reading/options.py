@@ -85,6 +85,8 @@ class SourceOptions(Record, frozen=True, kw_only=True):
     columns: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
     header: bool | None = None
     skip_lines: Count | None = None
+    # What the seal passed over in each file that has no header. Other lines must be no rows.
+    skipped_hashes: tuple[str, ...] | None = None
     # One character, or "spaces" for any run of spaces and tabs.
     delimiter: Annotated[str, Meta(pattern=r"\A([\t !#-~]|spaces)\Z")] | None = None
 

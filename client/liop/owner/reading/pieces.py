@@ -45,9 +45,14 @@ def encode_in_pieces(
     rows, found, kept_any = 0, list[str](), False
     with connect() as reading, connect() as staging:
         source = open_source(
-            reading, data, options, spec.columns, spec.max_rows, private=not spec.public
+            reading,
+            data,
+            options,
+            spec.columns,
+            spec.max_rows,
+            private=not spec.public,
+            settled=settled,
         )
-        settled |= {"types": source.options.types} if source.options.types else {}
         with contextlib.closing(_batches(reading, source)) as batches:
             for batch in batches:
                 staging.call(lambda connection: connection.register("piece", batch))  # noqa: B023
