@@ -1,7 +1,9 @@
 """A file that was fed before is told from new rows that only look like earlier ones."""
 
 import io
+import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -14,7 +16,7 @@ from liop_cli.main import main
 from liop_protocol.session.messages import AppendBatch
 from liop_protocol.stored.table import Table
 from liop_protocol.unmeasured.trusted.policy_text import parse_policy
-from tests.support.live import COLUMNS, PRIVATE, live_node, private_policy, readings
+from tests.support.live import COLUMNS, PRIVATE, eventually, live_node, private_policy, readings
 
 KINDS = [2, 10, 1000, 100_000, 2**60]
 
@@ -140,3 +142,37 @@ def test_a_named_person_may_have_the_same_row_twice(tmp_path):
     with live_node(tmp_path, private_policy()) as node, liop.Feed(node.owner_profile) as feed:
         counts = [feed.append(pd.DataFrame(readings(3, 4))).table_rows for _ in range(2)]
     assert counts == [4, 6]
+
+
+def test_a_pipe_whose_rows_come_after_its_first_turn_is_compared(node, feed, tmp_path):
+    assert feed(3, 4)[0] == 0
+    reader, writer = os.pipe()
+    with (
+        liop.Feed(node.owner_profile, every_seconds=0.3) as again,
+        os.fdopen(reader, "rb") as source,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        chain = again._sender.chain
+        before = chain.position.head.number
+
+        def has_had_a_turn():
+            assert chain.position.head.number > before
+
+        with os.fdopen(writer, "wb") as sink:
+            piping = pool.submit(list, again.pipe(source))
+            eventually(has_had_a_turn)
+            sink.write((tmp_path / "more.csv").read_bytes())
+        with pytest.raises(liop.InputError, match="already has 2 of these 2"):
+            piping.result()
+
+
+def test_a_file_that_is_fed_twice_at_once_is_stored_once(node, feed):
+    frame = pd.DataFrame(readings(3, 4, first_host=3))
+    with (
+        liop.Feed(node.owner_profile) as one,
+        liop.Feed(node.owner_profile) as other,
+        ThreadPoolExecutor(2) as pool,
+    ):
+        tries = [pool.submit(each.append, frame) for each in (one, other)]
+        assert sum("already has" in str(each.exception()) for each in tries) == 1
+    assert rows_in(node) == 4

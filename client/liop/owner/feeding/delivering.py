@@ -12,6 +12,8 @@ from liop import extras
 from liop.connection import loop
 from liop.connection.retries import patiently
 from liop.connection.sessions import Connection
+from liop.disk.key_file import StoredKey
+from liop.disk.locking import locked
 from liop.owner.feeding import schedule
 from liop.owner.feeding.batching import Delivery
 from liop.owner.feeding.chain import BatchChain
@@ -101,19 +103,28 @@ class Courier:
         tables = data_by_table(data, {name: stored_options(policy, name) for name in policy.tables})
         # Rows from Python may come one by one, and reading the table back is too slow for that.
         files = [name for name, rows in tables.items() if not _are_python_rows(rows)]
-        check = UNCHECKED if replaces or allows_repeats else self.repeat_check(files)
-        keys = self.served_keys(() if replaces else tables)
+        compared = self._compared(() if replaces or allows_repeats else files)
         private = manifest.dataset.private_tables
-        seconds = check.seconds + sum(schedule.reading_seconds(manifest, name) for name in private)
-        wait = functools.partial(schedule.wait_out, time.monotonic(), seconds)
-        return self.deliver([data], replaces=replaces, keys=keys, check=check, wait=wait)
+        reading = sum(schedule.reading_seconds(manifest, name) for name in private)
+        with contextlib.ExitStack() as turn:
+            # Two feeds of one file must not both look before either has stored it.
+            if compared and isinstance(self.owner, StoredKey):
+                with contextlib.suppress(InputError):  # the key's file may be read-only
+                    turn.enter_context(locked(self.owner.path))
+            check = self.repeat_check(compared)
+            keys = self.served_keys(() if replaces else tables)
+            wait = functools.partial(schedule.wait_out, time.monotonic(), reading + check.seconds)
+            return self.deliver([data], replaces=replaces, keys=keys, check=check, wait=wait)
+
+    def _compared(self, tables: Iterable[str]) -> list[str]:
+        """Where a column names the person, a row that came twice is still within their bound."""
+        specs = self.sender.chain.manifest.tables
+        return [name for name in tables if self.is_private and specs[name].each_row_is_one_person]
 
     def repeat_check(self, tables: Iterable[str]) -> RepeatCheck:
         """Fetches these tables now, whether or not the delivery turns out to have rows for them."""
         policy, manifest = self.reading_policy(), self.sender.chain.manifest
-        # Where a column names the person, a row that came twice is still within their bound.
-        tables = [name for name in tables if policy.tables[name].each_row_is_one_person]
-        if not (tables and self.is_private):
+        if not (tables := self._compared(tables)):
             return UNCHECKED
         extras.require("owner", "duckdb")
         from liop.owner.feeding import in_service  # NumPy is slow to import

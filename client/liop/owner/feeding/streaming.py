@@ -35,7 +35,7 @@ class _EndedError(Exception):
 class Stream:
     """One source, for one table. `bookmarks` are those that the node has.
 
-    `check` is for the first delivery, which has the rows that the source began with.
+    `check` is for the rows that the source begins with, which a pipe may bring in any turn.
     """
 
     def __init__(
@@ -177,7 +177,10 @@ class Stream:
                 self._release(len(self._held if bookmark else steps))
             raise
         self._release(len(steps))
-        self._check = UNCHECKED
+        if self._from_start:
+            self._check = UNCHECKED
+        elif lots:  # Later turns take as long, or they would show that the first rows had come.
+            self._check = RepeatCheck(seconds=self._check.seconds)
         if bookmark:
             self._bookmarks[bookmark.source], self._anew = bookmark, False
         if lots:
