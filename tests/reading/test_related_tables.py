@@ -119,6 +119,24 @@ PATIENTS = {"patients": ("patient_id,age", 9, lambda i: (i, i))}
 VISITS = {"visits": ("visit_id,patient_id", 18, lambda i: (i, i // 2))}
 
 
+def test_flags_and_quantities_that_end_in_a_tables_name_refer_to_nothing(sealed):
+    header = "visit_id,new_patient,patient,miles_to_store,minutes_in_store"
+    bills = (header, 18, lambda i: (i, i % 2, i % 2, i / 2, i))
+    stores = ("store_id,size", 5, lambda i: (i, 3))
+    policy = sealed(PATIENTS | VISITS | {"bills": bills, "stores": stores}, "--public", "stores")
+    assert policy.tables["bills"].belongs_to == BelongsTo(table="visits", key="visit_id")
+    own = [policy.columns[f"bills.{name}"] for name in header.split(",")[1:]]
+    assert [column.type for column in own] == ["integer", "integer", "decimal", "integer"]
+    assert own[-1].max != 4
+
+
+@pytest.mark.parametrize("header", ["prior_visits,minutes", "visit_id,about_patient"])
+def test_numbers_under_such_a_name_are_no_guess_at_the_people(files, header):
+    calls = {"calls": (header, 18, lambda i: (i, i % 9))}
+    with pytest.raises(InputError, match=r"calls\.csv: whose are its"):
+        liop.draft_policy(files(PATIENTS | VISITS | calls))
+
+
 @pytest.mark.parametrize(
     ("more", "asked", "flags"),
     [

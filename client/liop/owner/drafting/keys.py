@@ -148,6 +148,11 @@ def mark_lookups(
 
 def _lookups(crowd: Crowd, possible: Sequence[Reference]) -> Iterator[ColumnPlace]:
     """The likeliest first. Values need most people, and names only that not all are against."""
+    possible = [
+        one
+        for one in possible
+        if not (one.is_loosely_named and crowd.part(one.source.column, "number IS NOT NULL") > 0.5)
+    ]
     for likeness in (2, 1, 0):
         alike = [one for one in reversed(possible) if one.likeness == likeness]
         for one in alike if alike[1:] or not likeness else ():

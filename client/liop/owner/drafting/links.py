@@ -13,7 +13,7 @@ from liop.owner.drafting.references import (
     is_telling,
     is_value_of,
     possible_keys,
-    possible_references,
+    possible_ties,
 )
 from liop.owner.drafting.understanding import Opened
 from liop_protocol.errors import InputError
@@ -21,7 +21,7 @@ from liop_protocol.errors import InputError
 
 def ask_about_person(own: TableRelation, anchors: Sequence[tuple[Crowd, ColumnPlace]]) -> None:
     """Under an unfamiliar name, a column is the person's for what nearly all of its rows hold."""
-    found = [(n, one) for n, key in anchors for one in possible_references(own.table, [key])]
+    found = [(n, one) for n, key in anchors for one in possible_ties(own.table, [key])]
     if any(one.likeness for _, one in found):
         return
 
@@ -40,7 +40,7 @@ def ask_about_link(link: Reference, own: TableRelation, parents: Sequence[TableR
     targets = [key for one in parents for key in possible_keys(one.table)]
     links = [
         one
-        for one in possible_references(own.table, targets)
+        for one in possible_ties(own.table, targets)
         if not (names.is_row_number(one.source.stem) or names.is_row_number(one.target.stem))
     ]
     # A table is linked as soon as it can be, so without somebody's gap a shorter way would win.

@@ -101,6 +101,11 @@ def may_be_key(stem: str) -> bool:
     return is_id(stem) or _is(r".*\w{3}(key|id)|.* (num|number)", stem)
 
 
+def ends_like_key(stem: str) -> bool:
+    """Unlike `new_patient` and `miles_to_store`, which may be a flag or a quantity."""
+    return is_code(stem) or _is(rf".*(id|key|ref|{_NUMBER})( \d+)?", stem)
+
+
 def refers_to(stem: str, key_stem: str, table_name: str) -> int:
     """How plainly a column's name points at a table's key: 2, 1 with words in front, or 0."""
     thing = _words(table_name).rpartition(" ")[2]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from liop.owner.drafting import names
 from liop.owner.drafting.cells import MOST
 from liop.owner.drafting.crowd import Crowd
+from liop.owner.drafting.people import IS_FLAG
 from liop.owner.drafting.told import columns_named
 from liop.owner.drafting.understanding import Opened
 from liop.owner.reading.spellings import as_id
@@ -32,6 +33,10 @@ class ColumnPlace(NamedTuple):
         return self.table.cells.share(self.column, "number IS NOT NULL").is_most
 
     @property
+    def is_flag(self) -> bool:
+        return self.table.cells.share(self.column, IS_FLAG).is_most
+
+    @property
     def is_unique(self) -> bool:
         cells = self.table.cells
         return cells.share(self.column).values == cells.rows
@@ -47,6 +52,10 @@ class Reference(NamedTuple):
     likeness: int
     # The source's rows whose value the target has.
     rows: int
+
+    @property
+    def is_loosely_named(self) -> bool:
+        return self.likeness == 1 and not names.ends_like_key(self.source.stem)
 
     @property
     def part(self) -> float:
@@ -94,9 +103,16 @@ def possible_references(table: Opened, targets: Iterable[ColumnPlace]) -> Iterat
                     yield found
 
 
+def possible_ties(table: Opened, targets: Iterable[ColumnPlace]) -> Iterator[Reference]:
+    """A name that may be a flag's or a quantity's counts for nothing, so the values must tell."""
+    for one in possible_references(table, targets):
+        is_flag = not names.ends_like_key(one.source.stem) and one.source.is_flag
+        yield one._replace(likeness=0) if one.is_loosely_named or is_flag else one
+
+
 def ties(table: Opened, targets: Iterable[ColumnPlace]) -> Iterator[Reference]:
     """The references that are sure enough to say whose a row is."""
-    for one in possible_references(table, targets):
+    for one in possible_ties(table, targets):
         is_shown = one.part >= TELLING_PART and all(map(seems_telling, (one.source, one.target)))
         if (one.likeness or is_shown) and not _may_be_chance(one):
             yield one
@@ -132,9 +148,10 @@ def _counts_rows(place: ColumnPlace) -> bool:
 
 
 def holds_values_of(source: ColumnPlace, target: ColumnPlace) -> bool:
-    """Whatever its name. Numbers from 1 up hold any quantity, and so show nothing."""
+    """Whatever its name. Numbers from 1 up hold any quantity, so there the name must hint at it."""
     is_from_one = target.table.cells.share(target.column, "number BETWEEN 0 AND 9").values > 2
-    return not is_from_one and compared(source, target).part >= TELLING_PART
+    is_hinted = names.refers_to(source.stem, target.stem, target.table.name) and not source.is_flag
+    return bool(is_hinted or not is_from_one) and compared(source, target).part >= TELLING_PART
 
 
 def holds_people(
@@ -144,7 +161,9 @@ def holds_people(
     for above, target in anchors:
         is_alike = names.refers_to(source.stem, target.stem, target.table.name)
         if is_alike or _is_words(target):
-            is_held = crowd.part(source.column, is_value_of(target)) > (0.5 if is_alike else MOST)
+            is_id = is_value_of(target)
+            is_id += "" if names.ends_like_key(source.stem) else f" AND NOT {IS_FLAG}"
+            is_held = crowd.part(source.column, is_id) > (0.5 if is_alike else MOST)
             if is_held and (is_alike or is_telling(above, target)):
                 return True
     return False
