@@ -37,6 +37,7 @@ def test_a_doubtful_person_is_asked_for_and_never_published(name, candidates, se
     [
         ("patients", "id,age", lambda i: (i, i), "id"),
         ("visits", "visit_id,patient_id,mrn", lambda i: (i // 2, i // 4, i // 4), "patient_id"),
+        ("visits", "patient_id,BP", lambda i: (i, f"{110 + i % 20}/80"), "patient_id"),
         ("visits", "id,age", lambda i: (i, i), None),
         ("visits", "weight,age", lambda i: (i, i), None),
         ("visits", "patient_id,carer", lambda i: (i // 2, f"C{i % 7:03}"), None),

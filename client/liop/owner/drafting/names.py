@@ -194,6 +194,10 @@ def is_period(name: str) -> bool:
     return _is(r"(.* )?(year|fy|term|semester|season|quarter|month|week|period|cohort)", name)
 
 
+def is_blood_pressure(name: str) -> bool:
+    return _is(r"(.* )?(bp|blood pressure)( .*)?", name)
+
+
 def is_amount(name: str) -> bool:
     return _is(_AMOUNT, name)
 

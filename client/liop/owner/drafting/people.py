@@ -9,6 +9,7 @@ from liop.owner.reading.spellings import matches
 IS_FLAG = "lower(value) IN ('0', '1', 'true', 'false', 'yes', 'no')"
 HAS_DIGIT = r"regexp_matches(cell, '\d')"
 _NUMBERED = matches("cell", r"\pL{1,8}[-_ ]?\d{3,}")
+_TWO_NUMBERS = matches("cell", r"\d{2,3}/\d{2,3}")
 # Such as R7, 007, 9f3a61 and AB/12/X, and unlike E11.9, a month or a band of ages.
 _TOKEN = (
     "moment IS NULL AND (number IS NULL OR regexp_matches(cell, '^0\\d+$')) AND "
@@ -159,6 +160,9 @@ def _holds_tokens(cells: Cells, index: int) -> bool:
     """Short ones must begin alike, which the codes of diagnoses do not."""
     tokens = cells.share(index, _TOKEN)
     if not tokens.is_most or tokens.values <= _FEW_VALUES:
+        return False
+    is_pair = cells.share(index, _TWO_NUMBERS).is_most
+    if is_pair and names.is_blood_pressure(cells.source.names[index]):
         return False
     initials = cells.commonest("regexp_extract(cell, '^\\pL?')")[index]
     return len(initials) <= 3 or cells.share(index, "length(cell) > 4").is_most
