@@ -123,6 +123,14 @@ def assert_agrees(bench, database, sql):
         "SELECT COUNT(*) FROM people p LEFT JOIN events e ON e.owner = p.pid JOIN details t ON "
         "t.event = e.eid",
         "SELECT k, GREATEST(n, 2), COUNT(*) FROM notes GROUP BY k, n HAVING 'bee' < k",
+        "SELECT bin // 4, COUNT(*) FROM (SELECT FLOOR(n / 2) bin FROM notes) GROUP BY bin",
+        "SELECT step // 2, COUNT(*) FROM notes, UNNEST([1, 2.5]) t(step) GROUP BY step",
+        "SELECT COUNT(*) FROM notes WHERE n NOT IN (SELECT weight FROM places WHERE x < -99)",
+        "SELECT COUNT(*) FROM notes WHERE (pid, n) NOT IN (SELECT pid, 1 FROM notes WHERE x > 90)",
+        "SELECT CASE FALSE WHEN (k, n) IN (SELECT 'ant', 1) THEN 1 END, COUNT(*) FROM notes "
+        "GROUP BY 1",
+        "SELECT k FROM notes GROUP BY k HAVING COUNT(*) >= ALL "
+        "(SELECT COUNT(*) FROM notes GROUP BY k)",
     ],
     ids=lambda sql: sql[7:70],
 )
@@ -139,6 +147,13 @@ def test_a_question(related, sql):
         "SELECT SUM(CASE WHEN site = 9 THEN code ELSE 1 END), SUM(code % 2) FROM events",
         "SELECT name, COUNT(pid) c FROM codes LEFT JOIN events USING (code) GROUP BY 1 HAVING "
         "c > 0",
+        "SELECT name, COUNT(DISTINCT pid) c FROM codes LEFT JOIN events USING (code) GROUP BY 1 "
+        "HAVING c > 0",
+        "SELECT CASE WHEN code = 17 THEN site WHEN code = 0 THEN '3' ELSE '50' END, COUNT(*) "
+        "FROM events WHERE code IN (0, 17, 900) GROUP BY 1",
+        "SELECT site, COUNT(*) FROM (SELECT site FROM events UNION ALL SELECT site FROM events) "
+        "GROUP BY 1 ORDER BY 1 LIMIT 1",
+        "SELECT site::TEXT, COUNT(*) FROM events WHERE code < '100' GROUP BY 1 ORDER BY 1 LIMIT 1",
     ],
     ids=lambda sql: sql[7:70],
 )
@@ -151,12 +166,36 @@ def test_a_person_counts_once_among_the_values_that_other_gathers(coded):
     assert {"name": "other", "n": 1} in coded[0].exact(sql)
 
 
-def test_an_answer_says_where_a_person_may_count_twice():
-    policy = private_policy('n = { type = "integer", min = 0, max = 3 }', cap=3)
-    bench = Bench(policy, [{"id": "a", "n": n} for n in (1, 50, 60)])
-    sql = "SELECT n, COUNT(DISTINCT id) FROM t WHERE n <> 2 AND {} GROUP BY n"
-    assert any("same one again" in note for note in bench.rows(sql.format("TRUE")).notes)
-    assert not bench.rows(sql.format("n % 10 = 1")).notes
+@pytest.mark.parametrize("cap", [1, 3])
+@pytest.mark.parametrize("highest", [3, 2000])
+def test_a_person_counts_once_among_the_numbers_beyond_the_bounds(cap, highest):
+    policy = private_policy(f'n = {{ type = "integer", min = 0, max = {highest} }}', cap=cap)
+    bench = Bench(policy, [{"id": "a", "n": n} for n in (1, 2500, 2600, 90_000)])
+    rows = bench.exact("SELECT n, COUNT(DISTINCT id) c FROM t GROUP BY n")
+    assert [row for row in rows if row["c"]] == [{"n": 1, "c": 1}, {"n": "other", "c": 1}]
+
+
+@pytest.mark.parametrize(
+    "number",
+    [
+        "(n * 0.5)::INT + (n / 2)::INT + (n * 5e-1)::INT",
+        "(ROUND(n, 1) + 1) // 2 + FLOOR(n) // 2 + ROUND(n * 7 / 2, -1) // 3",
+        "(n * 0.1 = 0.3)::INT + CEIL(n * 0.1 + 0.7 - n * 0.1 + 0.3) + n % 0.3",
+        "(n * 0.335)::DECIMAL(6, 2) + COALESCE(n, 0.5) // 2",
+    ],
+)
+def test_numbers_have_the_types_that_duckdb_gives_them(related, number):
+    assert_agrees(*related, f"SELECT SUM({number}) FROM notes")
+    assert_agrees(*related, f"SELECT {number}, COUNT(*) FROM notes GROUP BY n")
+    counts = "SELECT k, COUNT(*) n FROM notes GROUP BY k"
+    assert_agrees(*related, f"SELECT {number} FROM ({counts}) WHERE n > 0")
+
+
+def test_a_subquery_that_is_read_twice_does_not_double_the_work(related):
+    inner = "SELECT 1"
+    for _ in range(25):
+        inner = f"SELECT weight FROM places WHERE weight >= ALL ({inner})"
+    assert_agrees(*related, f"SELECT COUNT(*) FROM notes WHERE x > ALL ({inner})")
 
 
 def test_values_that_are_not_listed_do_not_pass_for_one(coded):
@@ -173,6 +212,12 @@ def test_values_that_are_not_listed_do_not_pass_for_one(coded):
     [
         ("SELECT COUNT(*) FROM notes WHERE d > MAKE_DATE(n)", "not supported"),
         ("SELECT COUNT(DISTINCT *) FROM notes", "this form"),
+        ("SELECT COUNT_IF(DISTINCT n > 0) FROM notes", "this form"),
+        (
+            "SELECT name, COUNT(DISTINCT (eid, n)) FROM places LEFT JOIN events USING (place) "
+            "GROUP BY 1",
+            "no match",
+        ),
         ("SELECT SUM(DISTINCT pid) FROM notes", "share a value"),
         (
             "SELECT name, COUNT(*) FROM places LEFT JOIN events USING (place) GROUP BY 1",

@@ -16,7 +16,7 @@ from liop.sql.answer.estimates import ReleasedAggregate
 from liop.sql.answer.frames import Cells, Frame, Noised, as_plain
 from liop.sql.answer.relations import Evaluator, PublicTables
 from liop.sql.answer.sample import Sample, Unit, margins
-from liop.sql.person.values import REST, UNLISTED
+from liop.sql.person.values import REST, UNLISTED, WholeDouble
 from liop.sql.plain.moments import DAY_MS, Interval
 from liop.sql.plain.scalars import as_text, kind_of
 from liop.sql.tree import Aggregate, Relation
@@ -127,6 +127,8 @@ def shown(value: Any) -> Any:
         return as_text(value)
     if value is UNLISTED or value is REST:
         return OTHER
+    if isinstance(value, WholeDouble):
+        return int(value)
     return float(value) if isinstance(value, Decimal) else value
 
 
@@ -135,7 +137,11 @@ def kind_of_cells(cells: Cells) -> str:
         kinds = {one.kind for one in (cells if isinstance(cells, tuple) else [cells])}
     else:
         items = (one for cell in cells for one in (cell if isinstance(cell, tuple) else [cell]))
-        kinds = {kind_of(one) for one in items if one is not None and one is not UNLISTED}
+        kinds = {
+            "integer" if isinstance(one, WholeDouble) else kind_of(one)
+            for one in items
+            if one is not None and one is not UNLISTED
+        }
     if kinds & {"text", "interval", "list"}:
         return "text"
     return next(iter(kinds & {"decimal", "timestamp"}), max(kinds - {"null"}, default="null"))

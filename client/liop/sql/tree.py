@@ -4,6 +4,7 @@ import copy
 import weakref
 from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, Literal
 
@@ -77,7 +78,8 @@ _made = weakref.WeakValueDictionary[Hashable, Expr]()
 
 def make(op: str, *args: Expr, detail: Hashable = None) -> Expr:
     spend(8)
-    return _made.setdefault((op, args, type(detail), detail), Expr(op, args, detail))
+    written = str(detail) if isinstance(detail, Decimal) else detail  # 0.50 has two places
+    return _made.setdefault((op, args, type(detail), written), Expr(op, args, detail))
 
 
 def constant(value: Hashable) -> Expr:
@@ -93,6 +95,7 @@ TRUE, NULL = constant(True), constant(None)
 
 def conjuncts(condition: Expr) -> list[Expr]:
     """What must all hold. What every branch of an OR requires is among them."""
+    spend(1)
     if condition.op == "and":
         return list(dict.fromkeys(part for arg in condition.args for part in conjuncts(arg)))
     if condition.op == "or":
@@ -115,6 +118,7 @@ def _on_each_column(branches: list[list[Expr]]) -> Iterator[Expr]:
 
 def role_of(expr: Expr) -> tuple[Role | None, bool]:
     """The role of the key that the expression passes on, and whether it is optional."""
+    spend(2)
     if expr.op == "column":
         return expr.detail.role, expr.detail.is_optional
     if expr.op in ("text", "integer"):
@@ -184,6 +188,8 @@ class Relation(Struct, eq=False, kw_only=True, dict=True):
     stage: Stage
     # Its rows are those of the person whom an enclosing query is looking at.
     is_tied: bool = False
+    # For the subquery of an IN: whether false and NULL come to the same where it stands.
+    is_only_tested: bool = False
 
     @property
     def inputs(self) -> list["Relation"]:
@@ -288,6 +294,8 @@ class Window(Unary, kw_only=True):
     """Adds a column for each call. All of them have the same partition and order."""
 
     calls: dict[Column, Call]
+    # For DISTINCT: the aggregate by whose groups it is partitioned.
+    serves: Aggregate | None = None
 
     @property
     def exprs(self) -> list[Expr]:
@@ -305,7 +313,7 @@ class Sort(Unary, kw_only=True):
 
 def prune(relation: Relation, needed: set[Column]) -> None:
     """Drops the columns that nothing reads, so that none is computed or paid for."""
-    _gather(relation, needed)
+    _gather(relation, needed, {})
     for part in relation.walk():
         _narrow(part, needed)
 
@@ -319,9 +327,12 @@ def _narrow(relation: Relation, needed: set[Column]) -> None:
     relation.columns = [column for column in relation.columns if column in needed]
 
 
-def _gather(relation: Relation, needed: set[Column]) -> None:
+def _gather(relation: Relation, needed: set[Column], seen: dict[Relation, int]) -> None:
     """Adds what the needed columns are made from. It works on a copy, as others may need more."""
-    spend(5)
+    if seen.get(relation) == len(needed):  # a part that several read has nothing new to add
+        return
+    seen[relation] = len(needed)
+    spend(20 + len(relation.columns))
     _narrow(relation := copy.copy(relation), needed)
     for _, columns in relation.branches if isinstance(relation, Union) else ():
         needed.update(inner for outer, inner in columns.items() if outer in needed)
@@ -331,7 +342,7 @@ def _gather(relation: Relation, needed: set[Column]) -> None:
         for node in filter(lambda node: node.op in SUBQUERIES, expr.nodes()):
             needed.update(node.detail.columns if node.op != "exists" else ())
     for part in dict.fromkeys((*relation.subqueries(), *relation.inputs)):
-        _gather(part, needed)
+        _gather(part, needed, seen)
 
 
 def equalities(

@@ -73,6 +73,7 @@ def aggregated(
     result = Noised(
         found.reshape(len(groups), draws.shape[1]),
         "integer" if call.name == "sum" and kind == "boolean" else kind,
+        value.is_exact and call.name != "avg",
     )
     return as_plain(result) if is_plain else result
 

@@ -71,8 +71,6 @@ class Estimate(Struct, frozen=True):
     total: tuple[Place, float] | None = None
     bounds: Bounds | None = None
     note: str = ""
-    # If the note is about some groups alone: which.
-    noted: Sequence[bool] = ()
 
 
 def total(summed: Sum, kind: str, step: float = 1) -> Estimate:
@@ -220,11 +218,7 @@ class ReleasedAggregate:
 
     def notes(self, sample: Sample) -> list[str]:
         shown, found = self._shown(sample), [self.aggregate.note]
-        found += (
-            one.note
-            for one in self.estimates.values()
-            if not one.noted or any(one.noted[group] for group in shown)
-        )
+        found += (one.note for one in self.estimates.values())
         if self.is_last or self.aggregate.note:
             return list(filter(None, found))
         found += (

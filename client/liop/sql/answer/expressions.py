@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from liop.sql.answer.estimates import within
-from liop.sql.answer.frames import Cells, Noised, as_noised, as_plain, widest
+from liop.sql.answer.frames import Cells, Noised, as_noised, as_plain, makes_decimal, widest
 from liop.sql.answer.sample import Floats
 from liop.sql.person.values import UNLISTED, Rest, Unlisted
 from liop.sql.plain import scalars as plain
@@ -41,7 +41,20 @@ def operate(op: str, args: list[Cells], detail: Any, size: int) -> Cells:
     if kinds >= {"date", "timestamp"} or "interval" in kinds:
         values = [Noised(v.draws * DAY_MS, "timestamp") if v.kind == "date" else v for v in values]
     draws, kind = _computed(op, values, detail)
-    return Noised(np.where(np.isfinite(draws) | _is_unbounded(draws), draws, np.nan), kind)
+    draws = np.where(np.isfinite(draws) | _is_unbounded(draws), draws, np.nan)
+    typed = values[1:] if op == "typed_as" else values
+    if op == "decimal" or (op in _KEEP_DECIMALS and kind == "decimal" and makes_decimal(typed)):
+        draws = _settled(draws)
+        if op == "mod":
+            draws = np.where(abs(draws) == abs(values[1].draws), 0, draws)
+        return Noised(draws, kind, is_exact=True)
+    return Noised(draws, kind)
+
+
+def _settled(draws: Floats) -> Floats:
+    """Without the drift of floats, in which 3 * 0.1 is not 0.3."""
+    scale = 10 ** np.clip(13 - np.floor(np.log10(np.fmax(abs(draws), 1))), 0, None)
+    return np.asarray(np.rint(draws * scale) / scale)
 
 
 def is_true(draws: Floats) -> Any:
@@ -77,6 +90,10 @@ def _computed(op: str, values: list[Noised], detail: Any) -> tuple[Floats, str]:
     if op == "in":
         tests = [_test(np.equal)(draws[0], as_noised([item]).draws) for item in detail]
         return reduce(_either, tests), "boolean"
+    if op == "typed_as":
+        return draws[0], values[1].kind
+    if op == "integer" and values[0].is_exact:
+        return _OPERATIONS["round"][0](*draws), "integer"
     if op == "int_div":
         is_whole = widest(values) != "decimal"
         return (np.trunc(_divide(*draws)), "integer") if is_whole else (_divide(*draws), "decimal")
@@ -110,10 +127,14 @@ def _each(op: str) -> Callable[[Floats], Floats]:
 
 
 _NUMPY = {"asin": "arcsin", "acos": "arccos", "atan": "arctan", "atan2": "arctan2", "ln": "log"}
-_NUMPY |= {"pow": "power", "double": "positive", "centred": "positive"}
+_NUMPY |= {"pow": "power", "double": "positive", "centred": "positive", "decimal": "positive"}
 _TESTS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 _ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative}
-_OWN = ("case", "clip", "in", "int_div")
+_OWN = ("case", "clip", "in", "int_div", "typed_as")
+_KEEP_DECIMALS = (
+    *(*_ARITHMETIC, "mod", "abs", "round", "floor", "ceil", "trunc", "number", "typed_as"),
+    *("case", "coalesce", "least", "greatest"),
+)
 _ON_MOMENTS = (*plain.COMPARISONS, "add", "sub", "case", "coalesce", "least", "greatest", "is_null")
 # What each operation computes, and its kind of result. None: that of its operands.
 _OPERATIONS: dict[str, tuple[Callable[..., Any], str | None]] = {
@@ -123,7 +144,10 @@ _OPERATIONS: dict[str, tuple[Callable[..., Any], str | None]] = {
         op: (_test(getattr(np, name)), "boolean")
         for op, name in zip(plain.COMPARISONS, _TESTS, strict=True)
     },
-    **{op: (getattr(np, op), "integer") for op in ("floor", "ceil", "trunc", "sign")},
+    **{op: (getattr(np, op), "decimal") for op in ("floor", "ceil")},
+    "trunc": (np.trunc, None),
+    "sign": (np.sign, "integer"),
+    "number": (np.positive, None),
     **{op: (function, None) for op, function in _ARITHMETIC.items()},
     "div": (_divide, "decimal"),
     "mod": (np.fmod, None),

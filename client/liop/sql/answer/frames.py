@@ -1,6 +1,7 @@
 """Rows on the analyst's machine, whose columns are plain values or noised numbers."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from liop.sql.answer.sample import Floats
 from liop.sql.person.values import UNLISTED, code_of, plain_of
-from liop.sql.plain.scalars import kind_of
+from liop.sql.plain.scalars import kind_of, widened
 from liop.sql.refusal import UnsupportedError, spend
 from liop.sql.tree import Column
 
@@ -23,6 +24,8 @@ class Noised(Struct, frozen=True):
 
     draws: Floats
     kind: str = "decimal"
+    # Whether it is a DECIMAL, whose halves a cast rounds away from zero, and not a DOUBLE.
+    is_exact: bool = False
 
 
 # A tuple of noised columns is a column of lists, as a list of quantiles gives.
@@ -58,7 +61,7 @@ def taken(cells: Cells, rows: Sequence[int]) -> Any:
         index = np.array(rows, int)
         draws = np.full((len(index), cells.draws.shape[1]), np.nan)
         draws[index >= 0] = cells.draws[index[index >= 0]]
-        return Noised(draws, cells.kind)
+        return replace(cells, draws=draws)
     if isinstance(cells, tuple):
         return tuple(taken(one, rows) for one in cells)
     return [None if row < 0 else cells[row] for row in rows]
@@ -70,7 +73,8 @@ def as_plain(cells: Cells) -> list[Any]:
         return list(zip(*map(as_plain, cells), strict=True))
     if not isinstance(cells, Noised):
         return cells
-    return [_plain(cells.kind, number) for number in cells.draws[:, 0].tolist()]
+    values = [_plain(cells.kind, number) for number in cells.draws[:, 0].tolist()]
+    return [one and Decimal(repr(one)) for one in values] if cells.is_exact else values
 
 
 def as_noised(cells: Cells) -> Noised:
@@ -82,18 +86,19 @@ def as_noised(cells: Cells) -> Noised:
         raise UnsupportedError("text, lists and months cannot be combined with noised numbers")
     numbers = [np.nan if cell is None or cell is UNLISTED else code_of(cell) for cell in cells]
     kind = "decimal" if "decimal" in kinds else min(kinds, default="null")
-    return Noised(np.array(numbers, np.float64).reshape(-1, 1), kind)
+    is_exact = kind == "decimal" and not any(isinstance(cell, float) for cell in known)
+    return Noised(np.array(numbers, np.float64).reshape(-1, 1), kind, is_exact)
 
 
 def stacked(parts: Sequence[Cells]) -> Cells:
     if any(isinstance(part, tuple) for part in parts):
         raise UnsupportedError("a list of quantiles can only be selected")
     if not any(isinstance(part, Noised) for part in parts):
-        return [cell for part in parts for cell in as_plain(part)]
+        return widened([cell for part in parts for cell in as_plain(part)])
     noised = list(map(as_noised, parts))
     width = max(one.draws.shape[1] for one in noised)
     draws = np.concatenate([np.broadcast_to(one.draws, (len(one.draws), width)) for one in noised])
-    return Noised(draws, widest(noised))
+    return Noised(draws, widest(noised), makes_decimal(noised))
 
 
 def stacked_frames(frames: Sequence[Frame]) -> Frame:
@@ -106,6 +111,10 @@ def widest(values: Sequence[Noised]) -> str:
     if len(kinds) > 1 and not kinds <= {"integer", "decimal", "boolean"}:
         raise UnsupportedError(f"{' and '.join(sorted(kinds))} values cannot be mixed")
     return "decimal" if "decimal" in kinds or not kinds else max(kinds)
+
+
+def makes_decimal(values: Sequence[Noised]) -> bool:
+    return {value.is_exact for value in values if value.kind == "decimal"} == {True}
 
 
 def _plain(kind: str, number: float) -> Any:

@@ -109,7 +109,7 @@ def bind(
     args = [bound(arg) for arg in written if arg]
     pairs = name.startswith(("regr", "covar", "corr", "arg_", "weighted"))
     arity = _ARITY.get(name, (1 + pairs,))
-    if shape.distinct and name in ("count", "mode", "weighted_avg"):
+    if shape.distinct and name in ("count", "countif", "mode", "weighted_avg"):
         arity = range(1, len(args) + 1) if name == "count" else ()
     if len(args) not in arity:
         raise UnsupportedError(f"this form of {shape.text} is not supported")

@@ -105,14 +105,23 @@ class Expressions:
     def _among(self, left: exp.Expr, query: exp.Expr) -> Expr:
         parts = _parts(left)
         relation = self._subquery(query, len(parts))
-        if parts[1:] and relation.stage == "public" and not _is_only_tested(left):
+        relation.is_only_tested = _is_only_tested(left)
+        if parts[1:] and relation.stage == "public" and not relation.is_only_tested:
             # A lookup finds the rows that match, and not those that may match but for a NULL.
             return self._any("eq", left, relation)
         return make("in_query", *map(self.bind, parts), detail=relation)
 
     def _any(self, op: str, left: exp.Expr, relation: Relation) -> Expr:
         """Whether the comparison holds for one of the rows. NULL if it may."""
-        pairs = zip(map(self.bind, _parts(left)), relation.columns, strict=True)
+        values = list(map(self.bind, _parts(left)))
+        if any(not value.ops.isdisjoint(("aggregate", "window")) for value in values):
+            if op == "eq":
+                raise UnsupportedError(
+                    f"this IN cannot take the aggregate or window in {text(left)[:200]}; "
+                    "select that in a subquery first"
+                )
+            return _beyond_extremes(op, values[0], relation)
+        pairs = zip(values, relation.columns, strict=True)
         test = apply("and", *(apply(op, value, reference(column)) for value, column in pairs))
         holds, may_hold = (
             make("exists", detail=stages.block([Source(relation)], conjuncts(one)))
@@ -209,6 +218,22 @@ class Expressions:
         return [*found, self.bind(default) if default else NULL]
 
 
+def _beyond_extremes(op: str, value: Expr, relation: Relation) -> Expr:
+    """ANY, for an aggregate or a window, which cannot be moved into the subquery."""
+    if relation.stage == "person" and not relation.is_tied:
+        raise UnsupportedError("ANY and ALL cannot compare with the rows of all people")
+
+    def overall(name: str, *args: Expr) -> Expr:
+        calls = {Column(name): Call(name, args)}
+        return make("scalar", detail=stages.aggregate(relation, {}, calls))
+
+    own, rows = reference(relation.columns[0]), overall("count")
+    ends = {"l": ("max",), "g": ("min",), "n": ("min", "max")}[op[0]]
+    holds = apply("or", *(apply(op, value, overall(end, own)) for end in ends))
+    unsure = apply("case", apply("lt", overall("count", own), rows), NULL, constant(False))
+    return apply("and", apply("gt", rows, constant(0)), apply("or", holds, unsure))
+
+
 def _parts(node: exp.Expr) -> list[exp.Expr]:
     return node.expressions if isinstance(node, exp.Tuple) else [node]
 
@@ -219,7 +244,8 @@ def _is_only_tested(left: exp.Expr) -> bool:
     while isinstance(node.parent, exp.And | exp.Or | exp.Paren):
         node = node.parent
     if isinstance(node.parent, exp.If):
-        return node.arg_key == "this"
+        has_subject = isinstance(node.parent.parent, exp.Case) and node.parent.parent.this
+        return node.arg_key == "this" and not has_subject
     return isinstance(node.parent, exp.Where | exp.Join | exp.Having | exp.Qualify | exp.CountIf)
 
 

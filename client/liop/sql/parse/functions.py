@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Callable, Hashable
-from decimal import Decimal
 
 from sqlglot import exp
 
@@ -47,7 +46,9 @@ def bind(node: exp.Expr, bound: Bind) -> Expr:
         case exp.Round() | exp.Trunc():
             only_arguments(node, "this", "decimals", "fractions_supported")
             places = bound(node.args.get("decimals") or exp.Literal.number(0))
-            return _rounded(node.key, bound(node.this), _whole(places, node))
+            value, count = bound(node.this), _whole(places, node)
+            rounded = _rounded(node.key, value, count)
+            return apply("typed_as", rounded, value, detail=count) if count else rounded
         case exp.Log():
             base, value = (node.this, node.expression) if node.expression else (None, node.this)
             if base is None or base == exp.Literal.number(10):
@@ -142,10 +143,8 @@ def _cast(node: exp.Cast, value: Expr) -> Expr:
     kinds, to = exp.DataType, node.to
     if to.is_type("decimal"):
         sizes = [int(size.name) for size in to.expressions if size.name.isdecimal()] or [18, 3]
-        if value.op == "constant" and isinstance(value.detail, str):
-            value = constant(Decimal(repr(apply("double", value).detail)))
-        value = value if value.op == "constant" else apply("double", value)
-        return _rounded("round", value, min(_MOST_PLACES, sizes[1] if sizes[1:] else 0))
+        places = min(_MOST_PLACES, sizes[1] if sizes[1:] else 0)
+        return apply("decimal", _rounded("round", apply("number", value), places), detail=places)
     if ends := _NARROW.get(to.this.name):
         whole = apply("integer", value)
         fits = (

@@ -92,7 +92,8 @@ class Unmatched(Struct, frozen=True):
     def _added(self, call: Call) -> Expr:
         """The call's result on rows with no match, if that is the same for any number of them."""
         args = [_with_nulls(arg, self.empty) for arg in call.args]
-        if _rejects(conjuncts(call.condition), self.empty) or NULL in args[-1:]:
+        is_tuple = call.name == "count" and len(args) > 1  # which counts even if it is all NULL
+        if _rejects(conjuncts(call.condition), self.empty) or (NULL in args[-1:] and not is_tuple):
             return _ZERO if call.name == "count" else NULL
         if call.name == "sum" and args[0].op == "constant" and args[0].detail == 0:
             return _ZERO

@@ -36,7 +36,9 @@ def _window(grouped: Aggregate, *calls: Call) -> list[Expr]:
     """These windows are within a person whatever their partition, since the enclave runs them."""
     added, source = {Column(call.text, True): call for call in calls}, grouped.input
     columns = [*source.columns, *added]
-    grouped.input = Window(input=source, calls=added, columns=columns, stage=source.stage)
+    grouped.input = Window(
+        input=source, calls=added, columns=columns, stage=source.stage, serves=grouped
+    )
     return list(map(reference, added))
 
 
@@ -54,7 +56,7 @@ def _first_of_each(grouped: Aggregate, call: Call) -> Call:
     (number,) = _window(grouped, Call("row_number", partition=partition))
     first = make("and", call.condition, make("eq", number, constant(1)))
     # Each person then counts once in a group, which lets the noise be small.
-    once = "once" if roles == ["person"] else "distinct" if grouped.is_across_people else None
+    once = "once" if roles == ["person"] else None
     args = call.args if len(call.args) == 1 else ()
     return replace(call, args=args, condition=first, distinct=False, detail=once or call.detail)
 

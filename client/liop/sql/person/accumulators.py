@@ -84,4 +84,5 @@ def _total(
         for end, way in ((bounds.least, -1), (bounds.most, 1))
     )
     kind = "decimal" if value.kind == "decimal" else "integer"
-    return with_domain(Value(kind, total, count.gt(0), Bounds(low, high, least, most), value.step))
+    summed = Value(kind, total, count.gt(0), Bounds(low, high, least, most), value.step)
+    return with_domain(numbers.exact(summed, numbers.denominator(value)))

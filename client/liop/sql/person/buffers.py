@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Generic, TypeVar
 
-from liop.sql.person import circuit, text
+from liop.sql.person import circuit, numbers, text
 from liop.sql.person.circuit import ONE, ZERO, Gate, State, any_of, bitwise, gate, select
 from liop.sql.person.code import Code, Statement, item
 from liop.sql.person.sizes import SizeFormula
@@ -85,7 +85,7 @@ def equality_keys(code: Code, value: Value) -> list[SortKey]:
 def sort_keys(
     code: Code, value: Value, *, descending: bool = False, nulls_first: bool = False
 ) -> list[SortKey]:
-    key, bits = _ordinal(code, value)
+    key, bits = _ordinal(code, numbers.settled(value))
     if key.is_constant and value.known.is_constant:
         return []
     if bits == 64:

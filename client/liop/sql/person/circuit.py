@@ -42,8 +42,10 @@ class Lookup(Struct, frozen=True):
 class Gate:
     def __init__(self, op: str, args: tuple["Gate", ...], detail: Any, is_float: bool) -> None:
         self.op, self.args, self.detail, self.is_float = op, args, detail, is_float
-        own = frozenset([detail] if isinstance(detail, State) else [])
-        self.reads: frozenset[State] = own.union(*(arg.reads for arg in args))
+        self.reads: frozenset[State] = frozenset([detail] if isinstance(detail, State) else [])
+        for arg in args:  # in deep queries the sets are large, so one is shared where it can be
+            if not arg.reads <= self.reads:
+                self.reads = arg.reads if self.reads <= arg.reads else self.reads | arg.reads
         named = detail.data if isinstance(detail, Lookup) else repr(detail).encode()
         parts = op.encode(), named, *(arg.digest for arg in args)
         # The same in every process, so that the same question always gives the same plan.

@@ -1,13 +1,12 @@
 """A private table's columns as values in a program."""
 
 import math
-import re
 
 from msgspec.structs import replace
 
 from liop.sql.parse.syntax import quoted
 from liop.sql.person.circuit import ONE, ZERO, Gate, InputArray, as_int, bitwise, gate
-from liop.sql.person.values import UNLISTED, Bounds, Domain, Odds, Value, truth, with_domain
+from liop.sql.person.values import UNLISTED, WHOLE, Bounds, Domain, Odds, Value, truth, with_domain
 from liop.sql.plain.moments import DAY_MS
 from liop.sql.refusal import UnsupportedError
 from liop_protocol.stored import table as layout
@@ -15,7 +14,6 @@ from liop_protocol.stored.dictionary import OTHER, Column
 
 # Within one person, whichever column names the person has one value.
 THE_PERSON = Value("key", ONE)
-_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,14}")
 # Where the dictionary gives no bound on a date: 1900 and 2100 begin on these.
 _USUAL_DAYS = (-25_567, 47_482)
 
@@ -68,5 +66,5 @@ def _text(name: str, column: Column, code: Gate, known: Gate, spelling: tuple[Ga
     ]
     domain = Domain(code, known, len(listing), lambda: listing)
     value = Value("text", code, known, domain=domain, spelling=spelling, column=name)
-    is_numbered = bool(spelling and column.values) and all(map(_WHOLE.fullmatch, column.values))
+    is_numbered = bool(spelling and column.values) and all(map(WHOLE.fullmatch, column.values))
     return replace(value, is_numbered=is_numbered)

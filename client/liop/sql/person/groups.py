@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 from msgspec import Struct
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 from liop.sql.person import text
 from liop.sql.person.circuit import ONE, ZERO, Gate, look_up, select
 from liop.sql.person.scalars import forbidden
-from liop.sql.person.values import REST, UNLISTED, Domain, Odds, Rest, Unlisted, Value
+from liop.sql.person.values import REST, UNLISTED, Domain, Odds, Value, WholeDouble
 from liop.sql.refusal import UnsupportedError, spend
 from liop.sql.tree import Column
 from liop_protocol import limits
@@ -28,13 +29,13 @@ class _Axis(Struct, frozen=True):
     labels: list[tuple[Any, ...]]
     is_usual: list[bool]
     place: Gate
+    # Whether `other` holds more than the unlisted text that `text.group_number` puts together.
+    gathers: bool
 
 
 class Groups:
     def __init__(self, keys: Mapping[Column, Value], *, expects_all: bool) -> None:
-        axes, roomy = _axes(keys)
-        if expects_all:
-            axes = [replace(axis, is_usual=[True] * len(axis.labels)) for axis in roomy]
+        axes = _axes(keys, expects_all)
         self.count = math.prod(len(axis.labels) for axis in axes)
         if self.count > limits.MAX_RELEASED_NUMBERS:
             raise _too_many()
@@ -51,42 +52,21 @@ class Groups:
         self.is_usual = [
             all(a.is_usual[n] for a, n in zip(axes, own, strict=True)) for own in places
         ]
-        mixed = list(map(_mixed, axes, roomy))
-        self.is_mixed = [any(m[n] for m, n in zip(mixed, own, strict=True)) for own in places]
         written = [next(n for n, axis in enumerate(axes) if key in axis.columns) for key in keys]
         self.in_order = sorted(range(self.count), key=lambda n: [places[n][a] for a in written])
 
 
-def gathered(keys: Mapping[Column, Value]) -> dict[Column, Value]:
-    """Where a public table's rare values share the group `other`: each key's group, as a number."""
-    if all(column.is_private for column in keys):
-        return {}
-    axes, roomy = _axes(keys)
+def gathered(keys: Mapping[Column, Value], *, expects_all: bool) -> dict[Column, Value]:
+    """For each key of which several values may share the group `other`: its group, as a number."""
     return {
         column: Value("integer", axis.place)
-        for axis, whole in zip(axes, roomy, strict=True)
-        if _gathers(axis, whole) and _is_public(axis)
+        for axis in _axes(keys, expects_all)
+        if axis.gathers
         for column in axis.columns
     }
 
 
-def _gathers(axis: _Axis, whole: _Axis) -> bool:
-    return len(axis.labels) < len(whole.labels)
-
-
-def _is_public(axis: _Axis) -> bool:
-    return not all(column.is_private for column in axis.columns)
-
-
-def _mixed(axis: _Axis, whole: _Axis) -> list[bool]:
-    """Which of its groups hold values that a person's rows were not gathered by."""
-    if _gathers(axis, whole):
-        return [not _is_public(axis) and isinstance(one[0], Rest | Unlisted) for one in axis.labels]
-    return [UNLISTED in label for label in axis.labels]
-
-
-def _axes(keys: Mapping[Column, Value]) -> tuple[list[_Axis], list[_Axis]]:
-    """Those to use, and those that have a group for every rare value too."""
+def _axes(keys: Mapping[Column, Value], expects_all: bool) -> list[_Axis]:
     alike: dict[tuple[Gate, Gate], dict[Column, Domain]] = {}
     for column, value in keys.items():
         domain = _domain(value)
@@ -94,10 +74,12 @@ def _axes(keys: Mapping[Column, Value]) -> tuple[list[_Axis], list[_Axis]]:
     # In a fixed order, so that the order of GROUP BY does not change the plan.
     sets = [alike[pair] for pair in sorted(alike, key=lambda pair: [g.digest for g in pair])]
     roomy = [_axis(domains, keys, spare=True) for domains in sets]
+    if expects_all:
+        return [replace(axis, is_usual=[True] * len(axis.labels)) for axis in roomy]
     usual = math.prod(max(1, sum(axis.is_usual)) for axis in roomy)
     if math.prod(len(axis.labels) for axis in roomy) <= usual + _MOST_SPARE_GROUPS:
-        return roomy, roomy
-    return [_axis(domains, keys, spare=False) for domains in sets], roomy
+        return roomy
+    return [_axis(domains, keys, spare=False) for domains in sets]
 
 
 def _domain(value: Value) -> Domain:
@@ -110,7 +92,7 @@ def _domain(value: Value) -> Domain:
 
 
 def _is_text(value: Value) -> bool:
-    return value.kind == "text" and not (value.is_numbered and value.column)
+    return value.kind == "text" and not value.is_numbered
 
 
 def _axis(domains: dict[Column, Domain], keys: Mapping[Column, Value], *, spare: bool) -> _Axis:
@@ -123,9 +105,15 @@ def _axis(domains: dict[Column, Domain], keys: Mapping[Column, Value], *, spare:
         label = tuple(_label(entry, keys[c]) for c, (entry, _) in zip(domains, row, strict=True))
         entries.append(label)
         odds[label] = max(odds.get(label, Odds.NEVER), min(own for _, own in row))
+    count = sum(map(bool, odds.values()))
     if not spare:
         entries = [one if odds[one] != Odds.RARE or one == nothing else others for one in entries]
         odds = {one: odds.get(one, Odds.RARE) for one in entries}
+    gathers = sum(map(bool, odds.values())) < count or any(
+        own and entry is UNLISTED and keys[column].kind != "text"
+        for label, own in odds.items()
+        for column, entry in zip(domains, label, strict=True)
+    )
     if first.present is not ONE:
         odds.setdefault(nothing, Odds.RARE)
     labels = [label for label, own in odds.items() if own] or [nothing]
@@ -133,13 +121,18 @@ def _axis(domains: dict[Column, Domain], keys: Mapping[Column, Value], *, spare:
     places = {label: number for number, label in enumerate(labels)}
     place = look_up(first.index, [places.get(label, 0) for label in entries])
     place = select(first.present, place, places.get(nothing, 0))
-    return _Axis(list(domains), labels, [odds.get(one) == Odds.USUAL for one in labels], place)
+    is_usual = [odds.get(one) == Odds.USUAL for one in labels]
+    return _Axis(list(domains), labels, is_usual, place, gathers)
 
 
 def _label(entry: Any, value: Value) -> Any:
     if entry is UNLISTED and _is_text(value):
         return REST
-    return int(entry) if isinstance(entry, float) and value.step >= 1 else entry
+    if not isinstance(entry, float) or value.step < 1:
+        return value.typed(entry) if isinstance(entry, float) else entry
+    if value.kind != "decimal":
+        return int(entry)
+    return Decimal(int(entry)) if value.denominator else WholeDouble(entry)
 
 
 def _rank(label: Any, is_text: bool) -> tuple[int, Any]:

@@ -3,17 +3,21 @@
 import math
 import operator
 from collections.abc import Callable
+from typing import Any
 
 from msgspec.structs import replace
 
 from liop.sql.person import circuit, mathematics
 from liop.sql.person.circuit import ONE, Gate, all_of, as_float, as_int, select, unary
 from liop.sql.person.values import NUMERIC, Bounds, Value, combined
+from liop.sql.plain.scalars import call
 from liop.sql.refusal import UnsupportedError
 
 _SPLITTER = 2.0**27 + 1
 _MOST_MULTIPLICATIONS = 16
 _SMALL_RANGE = 1000
+# A finer DECIMAL is beyond what a float can tell apart.
+_LARGEST_DENOMINATOR = 10**12
 
 
 def calculate(op: str, *args: Value) -> Value | None:
@@ -38,10 +42,53 @@ def centre(value: Value) -> float:
     return (bounds.low + bounds.high) / 2
 
 
-def _result(code: Gate, bounds: Bounds, *args: Value, step: float = 0, known: Gate = ONE) -> Value:
-    is_whole = step >= 1 and all(arg.kind != "decimal" for arg in args)
+def denominator(value: Value) -> int:
+    return value.denominator if value.kind == "decimal" else 1
+
+
+def exact(value: Value, *operands: int) -> Value:
+    """A sum or a product whose operands have these denominators. A DOUBLE makes it one too."""
+    found = math.lcm(*operands)
+    if value.kind != "decimal" or found > _LARGEST_DENOMINATOR:
+        return value
+    return replace(value, denominator=found, drifts=found.bit_count() > 1)
+
+
+def settled(value: Value) -> Value:
+    """With the float that is nearest to its exact value."""
+    if not value.drifts:
+        return value
+    scale = float(value.denominator)
+    return replace(value, code=unary("nearest", value.code * scale) / scale, drifts=False)
+
+
+def rounded_to(places: int, result: Value, original: Value | None = None) -> Value:
+    """Gives a rounded number the type that it had before, or with no `original`, DECIMAL."""
+    is_whole = original and original.kind != "decimal"
+    scale = 10 ** max(0, places) if not original or original.denominator else 0
+
+    def entry(number: Any) -> Any:
+        return (
+            int(number)
+            if is_whole
+            else call("decimal", [number], places)
+            if scale
+            else float(number)
+        )
+
+    domain = result.domain and result.domain.mapped(entry)
+    kind = "integer" if is_whole else "decimal"
+    return replace(result, kind=kind, domain=domain, denominator=scale)
+
+
+def _result(
+    code: Gate, bounds: Bounds, *args: Value, step: float | None = None, known: Gate = ONE
+) -> Value:
+    """With a `step`, it keeps the type of its arguments. Otherwise it is a DOUBLE."""
+    is_whole = step is not None and all(arg.kind != "decimal" for arg in args)
     known = all_of(known, *(arg.known for arg in args))
-    return Value("integer" if is_whole else "decimal", code, known, bounds, step)
+    value = Value("integer" if is_whole else "decimal", code, known, bounds, step or 0)
+    return value if step is None else exact(value, *map(denominator, args))
 
 
 def _step(*args: Value) -> float:
@@ -64,7 +111,8 @@ def _multiply(left: Value, right: Value) -> Value:
         bounds = bounds.within(0, math.inf)
     is_small = max(-bounds.least, bounds.most) < 2**53  # otherwise an integer might wrap
     code = (left.code if is_small else as_float(left.code)) * right.code
-    return _result(code, bounds, left, right, step=left.step * right.step)
+    product = _result(code, bounds, left, right, step=left.step * right.step)
+    return exact(_double(product, product.kind), denominator(left) * denominator(right))
 
 
 def _divide(left: Value, right: Value) -> Value:
@@ -93,11 +141,22 @@ def _rounding(op: str, plain: Callable[[float], float]) -> Callable[[Value], Val
             else unary(op, code)
         )
         bounds = combined(lambda end: float(plain(end)), value.bounds)
-        return Value("decimal", code, value.known, bounds, 1)
+        return Value("decimal", code, value.known, bounds, 1, denominator=min(value.denominator, 1))
 
     return rounded
 
 
+def _floor_or_ceiling(op: str) -> Callable[[Value], Value]:
+    """Of an integer, it is a DOUBLE."""
+    rounded = _rounding(op, getattr(math, op))
+    return lambda value: rounded(value) if value.kind == "decimal" else _double(rounded(value))
+
+
+def _double(value: Value, kind: str = "decimal") -> Value:
+    return replace(value, kind=kind, denominator=0, drifts=False)
+
+
+_round = _rounding("round", lambda end: math.trunc(end + math.copysign(0.5, end)))
 _truncate = _rounding("trunc", math.trunc)
 
 
@@ -110,6 +169,9 @@ def _whole_quotient(left: Value, right: Value) -> Value:
 
 def _remainder(left: Value, right: Value) -> Value:
     value, divisor = unary("abs", left.code), unary("abs", right.code)
+    scale = math.lcm(denominator(left), denominator(right))
+    if is_scaled := scale.bit_count() > 1 and scale <= _LARGEST_DENOMINATOR:
+        value, divisor = (unary("nearest", one * float(scale)) for one in (value, divisor))
     times = unary("trunc", value / divisor)
     if _step(left, right) >= 1:
         rest = value - times * divisor
@@ -117,6 +179,7 @@ def _remainder(left: Value, right: Value) -> Value:
         upper = divisor * _SPLITTER - (divisor * _SPLITTER - divisor)
         rest = value - times * upper - times * (divisor - upper)
     rest = select(rest.lt(0), rest + divisor, rest)
+    rest = rest / float(scale) if is_scaled else rest
     last = _step(left, right) >= 1
     reach = (right.bounds.magnitude - last, max(-right.bounds.least, right.bounds.most) - last)
     bounds = left.bounds
@@ -195,7 +258,7 @@ def _power(base: Value, power: Value) -> Value:
         for _ in range(abs(int(count)) - 1):
             result = _multiply(result, base)
         one = Value("integer", ONE, bounds=Bounds.firm(1, 1), step=1)
-        return replace(result, kind="decimal") if count > 0 else _divide(one, result)
+        return _double(result) if count > 0 else _divide(one, result)
     size = _exponential(_multiply(_logarithm(_absolute(base)), power))
     x, y = as_float(base.code), as_float(power.code)
     is_whole, is_odd = unary("nearest", y).eq(y), (unary("nearest", y * 0.5) * 2.0).ne(y)
@@ -211,12 +274,15 @@ def _power(base: Value, power: Value) -> Value:
 
 
 def _integer(value: Value) -> Value:
-    return replace(_rounding("nearest", round)(value), kind="integer", column="")
+    """A half goes away from zero if it is a DECIMAL, and to the even side if it is a DOUBLE."""
+    has_halves = value.denominator % 2 == 0 < value.denominator
+    whole = _round(value) if has_halves else _rounding("nearest", round)(value)
+    return replace(_double(whole, "integer"), column="")
 
 
 def _centred(value: Value) -> Value:
     if not (middle := centre(value)):
-        return replace(value, kind="decimal", bounds=replace(value.bounds, typical=0.0))
+        return replace(_double(value), bounds=replace(value.bounds, typical=0.0))
     bounds = replace(combined(lambda end: end - middle, value.bounds), typical=0.0)
     return _result(value.code - float(middle), bounds, value)
 
@@ -249,12 +315,12 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "ln": _logarithm,
     "log10": _decimal_logarithm,
     "trunc": _truncate,
-    "floor": _rounding("floor", math.floor),
-    "ceil": _rounding("ceil", math.ceil),
-    "round": _rounding("round", lambda end: math.trunc(end + math.copysign(0.5, end))),
+    "floor": _floor_or_ceiling("floor"),
+    "ceil": _floor_or_ceiling("ceil"),
+    "round": _round,
     "radians": lambda value: _scaled(value, math.pi / 180),
     "degrees": lambda value: _scaled(value, 180 / math.pi),
     "integer": _integer,
-    "double": lambda value: replace(value, kind="decimal"),
+    "double": _double,
     "centred": _centred,
 }

@@ -19,7 +19,7 @@ from liop.sql.person.scalars import Row, Scalars, as_numbers, choose, operate
 from liop.sql.person.sizes import ONCE, SHARING, USUAL_SHARING, SizeFormula
 from liop.sql.person.values import Value, holds, truth
 from liop.sql.person.windows import Windows
-from liop.sql.refusal import UnsupportedError
+from liop.sql.refusal import UnsupportedError, spend
 from liop.sql.tree import (
     Aggregate,
     Block,
@@ -53,6 +53,7 @@ class Relations:
 
     def rows(self, relation: Relation, outer: Row) -> tuple[Row, SizeFormula]:
         """The values of `outer` and of the relation's columns, and how many rows it may have."""
+        spend(200 + 5 * len(outer))
         if relation.stage == "public" and not relation.outer_columns:
             relation = Block(sources=[Source(relation)], where=[], columns=[], stage="person")
         is_costly = isinstance(relation, Aggregate | Window)
@@ -143,7 +144,8 @@ class Relations:
             parts = {column_for("key", expr): expr for expr in shape.partition}
             # COUNT(DISTINCT) must count a person once in `other`, whatever values it gathers.
             groups = {c: value(expr.args[0]) for c, expr in parts.items() if expr.op == "group"}
-            places = gathered(groups) if size.at(self.caps) > 1 else {}
+            expects_all = bool(window.serves and window.serves.expects_all)
+            places = gathered(groups, expects_all=expects_all) if size != ONCE else {}
             partition = [
                 key
                 for column, expr in parts.items()
@@ -202,8 +204,10 @@ class Relations:
             code.assign(found, any_of(found, all_of(code.guard, holds(test))))
             code.assign(unknown, any_of(unknown, all_of(code.guard, negate(test.known))))
         known = any_of(found, negate(unknown))
-        if not relation.is_tied:  # other people's rows are in it too, so it is not empty
-            known = all_of(known, *(one.known for one in sought))
+        if not relation.is_tied:  # other people's rows are in it, which a NULL key may equal
+            for arg, one, column in zip(expr.args, sought, relation.columns, strict=False):
+                if relation.is_only_tested or stages.links_people(arg, reference(column)):
+                    known = all_of(known, one.known)
         return truth(found, known if sought else circuit.ONE)
 
     def _in_public(self, expr: Expr, around: Scalars) -> Value:

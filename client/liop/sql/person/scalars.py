@@ -17,6 +17,7 @@ from liop.sql.person.values import (
     NULL,
     NUMERIC,
     UNLISTED,
+    WHOLE,
     Bounds,
     Domain,
     Odds,
@@ -36,6 +37,11 @@ Row = Mapping[Column, Value]
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq"}
 _ON_NUMBERS = ("coalesce", "least", "greatest", "add", "sub", "mul", "div", "int_div", "mod")
+# A number's last bit can change their results altogether.
+_EXACTING = (
+    *plain.COMPARISONS,
+    *("in", "boolean", "sign", "floor", "ceil", "round", "trunc", "integer", "double", "int_div"),
+)
 _MOST_LISTED = 6
 
 
@@ -66,6 +72,8 @@ class Scalars:
 def operate(code: Code, op: str, args: list[Value], detail: Any = None) -> Value:
     if op in _ON_NUMBERS:
         args = as_numbers(code, args)
+    if op in _EXACTING:
+        args = list(map(numbers.settled, args))
     if (lenient := _on_nulls_too(code, op, args)) is not None:
         return lenient
     if any(arg.kind == "null" for arg in args):
@@ -79,7 +87,13 @@ def operate(code: Code, op: str, args: list[Value], detail: Any = None) -> Value
             return keys[0]
         raise forbidden(keys[0])
     if op in ("text", "centred") and args[0].kind == "text":
-        return args[0] if op == "text" else operate(code, "centred", [_number(code, args[0])])
+        if op == "text":
+            return replace(args[0], is_numbered=False)
+        return operate(code, "centred", [_number(code, args[0])])
+    if op == "number":
+        return _number(code, args[0])
+    if op in ("typed_as", "decimal"):
+        return numbers.rounded_to(detail, *as_numbers(code, args))
     if op in plain.COMPARISONS:
         return _compare(code, op, *args)
     if op == "in" and args[0].kind != "text":
@@ -100,15 +114,21 @@ def operate(code: Code, op: str, args: list[Value], detail: Any = None) -> Value
 
 
 def as_numbers(code: Code, values: list[Value]) -> list[Value]:
-    """Beside a number, a numeric code is one too."""
-    if not any(value.kind in ("integer", "decimal") for value in values):
+    """Beside a number, a numeric code is one too. Beside a code, a quoted number is a code."""
+    if not any(value.is_numbered for value in values):
         return values
+    if not any(value.kind in ("integer", "decimal") for value in values):
+        return [replace(one, is_numbered=True) if _is_quoted_number(one) else one for one in values]
     return [
         replace(operate(code, "integer", [value]), domain=value.listed.mapped(int))
         if value.is_numbered
         else value
         for value in values
     ]
+
+
+def _is_quoted_number(value: Value) -> bool:
+    return value.kind == "text" and value.is_constant and bool(WHOLE.fullmatch(value.constant))
 
 
 def forbidden(key: Value) -> UnsupportedError:
@@ -149,7 +169,10 @@ def choose(condition: Gate, chosen: Value, otherwise: Value) -> Value:
     )
     months = select(condition, chosen.months, otherwise.months)
     step = min(chosen.step, otherwise.step)
-    return with_domain(Value(chosen.kind, code, known, bounds, step, months=months), domain)
+    value = Value(chosen.kind, code, known, bounds, step, months=months)
+    denominator = math.lcm(*map(numbers.denominator, sides)) if value.kind == "decimal" else 0
+    drifts = bool(denominator) and any(side.drifts for side in sides)
+    return with_domain(replace(value, denominator=denominator, drifts=drifts), domain)
 
 
 def unified(left: Value, right: Value) -> tuple[Value, Value]:
@@ -171,7 +194,11 @@ def narrowed(value: Value, condition: Expr, column: Column) -> Value:
     """What the value is like where `condition`, which reads no other column, holds."""
     if value.kind == "key" or condition.has_subquery:
         return value
-    if not plain.evaluate(condition, {column: None}):
+
+    def passes(entry: Any) -> Any:
+        return plain.evaluate(condition, {column: value.typed(entry)})
+
+    if not passes(None):
         domain = value.domain and replace(value.domain, present=ONE)
         is_listed = value.column or value.kind != "text"
         value = replace(value, known=ONE, domain=domain if is_listed else value.domain)
@@ -183,10 +210,7 @@ def narrowed(value: Value, condition: Expr, column: Column) -> Value:
     def listing() -> Sequence[tuple[Any, Odds]]:
         spend(5 * domain.size)
         return [
-            (
-                one,
-                odds if one is UNLISTED or plain.evaluate(condition, {column: one}) else Odds.NEVER,
-            )
+            (one, odds if one is UNLISTED or passes(one) else Odds.NEVER)
             for one, odds in domain.listing()
         ]
 
@@ -294,7 +318,8 @@ def _as_timestamp(value: Value) -> Value:
 
 def _as_number(value: Value, kind: str) -> Value:
     domain = value.domain and value.domain.mapped(float if kind == "decimal" else int)
-    return replace(value, kind=kind, domain=domain)
+    denominator = numbers.denominator(value) if kind == "decimal" else 0
+    return replace(value, kind=kind, domain=domain, denominator=denominator)
 
 
 def _number(code: Code, value: Value) -> Value:
@@ -304,6 +329,11 @@ def _number(code: Code, value: Value) -> Value:
 def _compare(code: Code, op: str, left: Value, right: Value) -> Value:
     varying = [side for side in (left, right) if not side.is_constant]
     if len(varying) == 1 and varying[0].kind == "text":
+        if varying[0].is_numbered and op not in ("eq", "ne"):
+            left, right = (
+                literal(int(side.constant)) if _is_quoted_number(side) else side
+                for side in (left, right)
+            )
         return text.tabulate(code, op, [left, right], None)
     known = all_of(left.known, right.known)
     if left.kind == right.kind == "text":
@@ -339,8 +369,7 @@ def _passed_on(op: str, args: list[Value], detail: Any) -> Domain | None:
         return None
 
     def result(entry: Any) -> Any:
-        return plain.call(
-            op, [entry if arg is varying[0] else arg.constant for arg in args], detail
-        )
+        values = [arg.typed(entry) if arg is varying[0] else arg.constant for arg in args]
+        return plain.call(op, values, detail)
 
     return varying[0].domain.mapped(result)

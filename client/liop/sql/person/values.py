@@ -3,7 +3,9 @@
 import functools
 import itertools
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
 from enum import IntEnum
 from typing import Any
 
@@ -19,6 +21,7 @@ from liop_protocol.stored.dictionary import OTHER
 
 NUMERIC = ("integer", "decimal", "boolean", "null")
 MOST_CHOICES = 2**17
+WHOLE = re.compile(r"0|-?[1-9][0-9]{0,14}")
 
 
 class Unlisted:
@@ -27,6 +30,10 @@ class Unlisted:
 
 class Rest(str):
     """The label of the group that gathers unlisted text."""
+
+
+class WholeDouble(float):
+    """The label of a bin such as FLOOR(x). It is shown as an integer, but divides as a float."""
 
 
 UNLISTED, REST = Unlisted(), Rest(OTHER)
@@ -133,6 +140,10 @@ class Value(Struct, frozen=True, eq=False):
     column: str = ""
     # Whether its labels are codes that are whole numbers, and are ordered as those.
     is_numbered: bool = False
+    # A DECIMAL is an exact multiple of one over this. It is 0 for a DOUBLE.
+    denominator: int = 0
+    # Whether a DECIMAL's code may have drifted from its value, as 3 * 0.1 does in floats.
+    drifts: bool = False
 
     @property
     def gates(self) -> list[Gate]:
@@ -145,7 +156,13 @@ class Value(Struct, frozen=True, eq=False):
 
     @property
     def constant(self) -> Any:
-        return self.listed.listing()[self.listed.index.detail][0]
+        return self.typed(self.listed.listing()[self.listed.index.detail][0])
+
+    def typed(self, entry: Any) -> Any:
+        """An entry of its domain, which may list a number in another type."""
+        if self.kind != "decimal" or not isinstance(entry, int | float):
+            return entry
+        return Decimal(repr(entry)) if self.denominator else float(entry)
 
     @property
     def listed(self) -> Domain:
@@ -236,7 +253,10 @@ def from_domain(domain: Domain) -> Value:
     kind = kinds.pop() if len(kinds) == 1 else "decimal" if "decimal" in kinds else "integer"
     step = 1 if all(code % 1 == 0 for code in codes) else 0
     bounds = Bounds.firm(min(codes), max(codes))
-    return Value(kind, circuit.look_up(domain.index, codes), known, bounds, step, domain)
+    value = Value(kind, circuit.look_up(domain.index, codes), known, bounds, step, domain)
+    if kind != "decimal" or any(isinstance(entry, float) for entry in listed):
+        return value
+    return replace(value, denominator=math.lcm(*{one.as_integer_ratio()[1] for one in listed}))
 
 
 def with_domain(value: Value, other: Domain | None = None, *, headroom: int = 2) -> Value:

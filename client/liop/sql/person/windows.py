@@ -8,7 +8,7 @@ from liop.sql.person.accumulators import accumulate
 from liop.sql.person.buffers import Buffer, SortKey
 from liop.sql.person.circuit import ONE, ZERO, Gate, all_of, any_of, larger, select, smaller, unary
 from liop.sql.person.code import Code, item
-from liop.sql.person.scalars import choose, operate
+from liop.sql.person.scalars import as_numbers, choose, operate
 from liop.sql.person.sizes import SizeFormula
 from liop.sql.person.values import NULL, Bounds, Value, holds, literal, with_domain
 from liop.sql.refusal import UnsupportedError
@@ -90,7 +90,9 @@ class Windows:
                 other = place + (distance if call.name == "lead" else -distance)
                 found = self._buffer.row(other)[call.args[0]]
                 is_inside = all_of(other.ge(start), other.lt(end))
-                return choose(is_inside, found, args[2] if args[2:] else NULL)
+                return choose(
+                    is_inside, *as_numbers(self._code, [found, args[2] if args[2:] else NULL])
+                )
         return self._over_frame(column, call, place, start, end)
 
     def _whole(self, number: Gate) -> Value:

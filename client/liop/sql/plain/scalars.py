@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 import re
-from collections.abc import Callable, Container, Hashable, Mapping
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from decimal import ROUND_HALF_UP, Decimal
 from typing import Any
 
@@ -21,6 +21,8 @@ COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _MOST_CHARACTERS = 10_000
 _STEPS_PER_CALL = 2
 _CASTS_TO_DATES = ("date", "timestamp")
+_KINDS = {bool: "boolean", int: "integer", dt.datetime: "timestamp", dt.date: "date"}
+_KINDS |= {Interval: "interval", type(None): "null", tuple: "list"}
 
 
 class Function(Struct, frozen=True):
@@ -78,9 +80,7 @@ def evaluate(expr: Expr, row: Mapping[Column, Any]) -> Any:
 
 
 def kind_of(value: object) -> str:
-    kinds = {bool: "boolean", int: "integer", str: "text", dt.datetime: "timestamp"}
-    kinds |= {dt.date: "date", Interval: "interval", type(None): "null", tuple: "list"}
-    return "text" if isinstance(value, str) else kinds.get(type(value), "decimal")
+    return "text" if isinstance(value, str) else _KINDS.get(type(value), "decimal")
 
 
 def comparable(left: Any, right: Any) -> tuple[Any, Any]:
@@ -97,6 +97,14 @@ def comparable(left: Any, right: Any) -> tuple[Any, Any]:
         raise TypeError
     first, second = _numbers(left, right)
     return first, second
+
+
+def widened(values: Sequence[Any]) -> list[Any]:
+    """The numbers among them in one type, as in a column of a UNION or among a CASE's results."""
+    types = set(map(type, values))
+    if any(issubclass(one, float) for one in types):
+        return [float(one) if type(one) in (int, Decimal) else one for one in values]
+    return [Decimal(one) if Decimal in types and type(one) is int else one for one in values]
 
 
 def converted(written: str, kind: str) -> Any:
@@ -193,10 +201,20 @@ def _real(function: Callable[..., float]) -> Callable[..., float]:
     return lambda *values: function(*map(float, _numbers(*values)))
 
 
-def _to_whole(rounding: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _to_whole(rounding: Callable[[Any], Any], of_integer: type = int) -> Callable[[Any], Any]:
     return lambda value: (
-        value if isinstance(value, int) else type(value)(rounding(*_numbers(value)))
+        of_integer(value) if isinstance(value, int) else type(value)(rounding(*_numbers(value)))
     )
+
+
+def _decimal(value: float, places: int) -> Decimal:
+    return Decimal(f"{Decimal(str(value)):.{max(0, places)}f}")
+
+
+def _typed_as(value: float, original: Any, places: int) -> Any:
+    if isinstance(original, Decimal):
+        return _decimal(value, min(places, -int(original.as_tuple().exponent)))
+    return original if isinstance(original, int) and places >= 0 else type(original)(value)
 
 
 def _round(value: float | Decimal) -> Decimal:
@@ -220,12 +238,17 @@ def _connect(decisive: bool, *values: Any) -> bool | None:
 
 
 def _case(*values: Any) -> Any:
-    pairs = zip(values[:-1:2], values[1::2], strict=True)
-    return next((then for when, then in pairs if _connect(True, when)), values[-1])
+    *results, otherwise = widened([*values[1::2], values[-1]])
+    pairs = zip(values[:-1:2], results, strict=True)
+    return next((then for when, then in pairs if _connect(True, when)), otherwise)
+
+
+def _coalesce(*values: Any) -> Any:
+    return next((value for value in widened(values) if value is not None), None)
 
 
 def _extreme(test: str, *values: Any) -> Any:
-    known = [value for value in values if value is not None] or [None]
+    known = [value for value in widened(values) if value is not None] or [None]
     return functools.reduce(lambda a, b: b if call(test, [b, a]) else a, known)
 
 
@@ -283,7 +306,8 @@ _ANY = range(1, 2**16)
 FUNCTIONS = {
     **{name: _compare(name) for name in COMPARISONS},
     **{name: Function(_real(getattr(math, name))) for name in MATHEMATICS},
-    **{name: Function(_to_whole(getattr(math, name))) for name in ("floor", "ceil", "trunc")},
+    **{name: Function(_to_whole(getattr(math, name), float)) for name in ("floor", "ceil")},
+    "trunc": Function(_to_whole(math.trunc)),
     "and": Function(functools.partial(_connect, False), _ANY, strict=False),
     "or": Function(functools.partial(_connect, True), _ANY, strict=False),
     "not": Function(lambda value: not _boolean(value)),
@@ -291,7 +315,7 @@ FUNCTIONS = {
     "is_nan": Function(lambda _: False),
     "in": Function(_among),
     "case": Function(_case, _ANY, strict=False),
-    "coalesce": Function(lambda *all_: next((v for v in all_ if v is not None), None), _ANY, False),
+    "coalesce": Function(_coalesce, _ANY, strict=False),
     "least": Function(functools.partial(_extreme, "lt"), _ANY, strict=False),
     "greatest": Function(functools.partial(_extreme, "gt"), _ANY, strict=False),
     "list": Function(lambda *values: values, _ANY, strict=False),
@@ -314,6 +338,9 @@ FUNCTIONS = {
     "centred": Function(float),
     "integer": Function(_integer),
     "double": Function(float),
+    "number": Function(lambda value: Decimal(value) if isinstance(value, str) else value),
+    "decimal": Function(_decimal),
+    "typed_as": Function(_typed_as, (2,)),
     "boolean": Function(_boolean),
     "text": Function(as_text),
     "date": Function(lambda value: moments.timestamp(value).date()),

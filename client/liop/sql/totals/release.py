@@ -3,8 +3,6 @@
 import functools
 import math
 
-from msgspec.structs import replace
-
 from liop.sql.answer import estimates
 from liop.sql.answer.estimates import Estimate, ReleasedAggregate
 from liop.sql.person import numbers
@@ -99,11 +97,7 @@ class _Sums:
         known = all_of(*(arg.known for arg in args))
         if call.name == "count":
             once = self._groups.count if call.detail == "once" else math.inf
-            count = estimates.total(self.count(included, known, once), "integer")
-            if call.detail not in ("once", "distinct") or self._most_rows == 1:
-                return count
-            note = f"In `other`, {call.text} may count the same one again for each value."
-            return replace(count, note=note, noted=self._groups.is_mixed)
+            return estimates.total(self.count(included, known, once), "integer")
         value, counts = args[0], all_of(included, known)
         if value.kind == "key":
             raise forbidden(value)
