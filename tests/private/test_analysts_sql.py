@@ -123,6 +123,8 @@ def assert_agrees(bench, database, sql):
         "SELECT COUNT(*) FROM people p LEFT JOIN events e ON e.owner = p.pid JOIN details t ON "
         "t.event = e.eid",
         "SELECT k, GREATEST(n, 2), COUNT(*) FROM notes GROUP BY k, n HAVING 'bee' < k",
+        "SELECT c, COUNT(*) FROM (SELECT COUNT(*) c FROM people p FULL JOIN notes o ON p.pid = "
+        "o.pid GROUP BY COALESCE(o.pid, p.pid)) GROUP BY c",
         "SELECT bin // 4, COUNT(*) FROM (SELECT FLOOR(n / 2) bin FROM notes) GROUP BY bin",
         "SELECT step // 2, COUNT(*) FROM notes, UNNEST([1, 2.5]) t(step) GROUP BY step",
         "SELECT COUNT(*) FROM notes WHERE n NOT IN (SELECT weight FROM places WHERE x < -99)",

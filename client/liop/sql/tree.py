@@ -25,6 +25,8 @@ class Column:
     role: Role | None = None
     # An outer join or a CASE may have made it NULL, and NULL is no one person's key.
     is_optional: bool = False
+    # After a FULL JOIN: the other side's columns that name the person wherever this one does not.
+    complements: Set["Column"] = frozenset()
 
     @property
     def keeps_people_apart(self) -> bool:
@@ -127,7 +129,11 @@ def role_of(expr: Expr) -> tuple[Role | None, bool]:
     found = [role_of(result) for result in results if result is not NULL]
     if len({role for role, _ in found}) != 1:
         return None, False
-    return found[0][0], expr.op == "case" or all(optional for _, optional in found)
+    columns = {result.detail for result in results if result.op == "column"}
+    is_whole = any(column.complements & columns for column in columns)
+    return found[0][0], expr.op == "case" or (
+        all(optional for _, optional in found) and not is_whole
+    )
 
 
 def column_for(name: str, expr: Expr) -> Column:

@@ -74,7 +74,7 @@ def as_plain(cells: Cells) -> list[Any]:
     if not isinstance(cells, Noised):
         return cells
     values = [_plain(cells.kind, number) for number in cells.draws[:, 0].tolist()]
-    return [one and Decimal(repr(one)) for one in values] if cells.is_exact else values
+    return [Decimal(repr(one)) if cells.is_exact and one is not None else one for one in values]
 
 
 def as_noised(cells: Cells) -> Noised:

@@ -52,7 +52,15 @@ def full(
         for own in (pair[side] for pair in shared):
             outputs[Column(own.name, role=own.role, is_optional=optional[own])] = reference(own)
         branches.append(stages.project(rows, outputs))
-    return stages.union(branches)
+    both = stages.union(branches)
+    new = dict(zip(columns, both.columns, strict=False))
+    ours, theirs = (
+        {new[c] for c in side.columns if c.role == "person" and not optional[c]}
+        for side in (left, right)
+    )
+    for column in ours:
+        column.complements = theirs
+    return both
 
 
 def nearest(right: Relation, on: Sequence[Expr]) -> Relation:

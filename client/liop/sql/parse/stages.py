@@ -75,7 +75,7 @@ def block(sources: Sequence[Source], where: Sequence[Expr]) -> Block:
         made.is_tied = _check_one_person(made)
     for source in sources:
         for column in source.relation.columns if source.on is not None else ():
-            column.is_optional = True
+            column.is_optional, column.complements = True, frozenset()
     return made
 
 
