@@ -52,7 +52,15 @@ def full(
         for own in (pair[side] for pair in shared):
             outputs[Column(own.name, role=own.role, is_optional=optional[own])] = reference(own)
         branches.append(stages.project(rows, outputs))
-    return stages.union(branches)
+    both = stages.union(branches)
+    new = dict(zip(columns, both.columns, strict=False))
+    ours, theirs = (
+        {new[c] for c in side.columns if c.role == "person" and not optional[c]}
+        for side in (left, right)
+    )
+    for column in ours:
+        column.complements = theirs
+    return both
 
 
 def nearest(right: Relation, on: Sequence[Expr]) -> Relation:
@@ -92,7 +100,8 @@ class Unmatched(Struct, frozen=True):
     def _added(self, call: Call) -> Expr:
         """The call's result on rows with no match, if that is the same for any number of them."""
         args = [_with_nulls(arg, self.empty) for arg in call.args]
-        if _rejects(conjuncts(call.condition), self.empty) or NULL in args[-1:]:
+        is_tuple = call.name == "count" and len(args) > 1  # which counts even if it is all NULL
+        if _rejects(conjuncts(call.condition), self.empty) or (NULL in args[-1:] and not is_tuple):
             return _ZERO if call.name == "count" else NULL
         if call.name == "sum" and args[0].op == "constant" and args[0].detail == 0:
             return _ZERO
