@@ -4,7 +4,7 @@ import math
 import statistics
 from dataclasses import dataclass
 
-from liop_protocol.stored.plan import LIMIT_UNITS, PERSON_UNITS, Measure, Plan
+from liop_protocol.stored.plan import LIMIT_UNITS, PERSON_UNITS, SQL_EDITION, Measure, Plan
 from liop_protocol.zcdp import rho_for
 
 # The most that one person moves a measure's totals. The second term covers all rounding.
@@ -49,7 +49,7 @@ class Cost:
         own: dict[str, object] = {"mechanism": "discrete_laplace", "delta": 0}
         if self.delta:
             own = {"mechanism": "discrete_gaussian", "delta": self.delta, "rho": self.rho}
-        return {"unit": "person", "epsilon": self.epsilon, **own}
+        return {"unit": "person", "epsilon": self.epsilon, **own, "sql_edition": SQL_EDITION}
 
     def noise(self, plan: Plan, measure: Measure) -> tuple[Noise, Noise | None]:
         """For the measure's totals, and for its counts of people."""

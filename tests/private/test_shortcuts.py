@@ -3,11 +3,15 @@
 import hashlib
 
 import pytest
+from msgspec.structs import replace
 
+import liop
 from liop.analyst.compiling import compile_logic, compiled_as
+from liop.analyst.logic_check import LogicCheck, check_logic
 from liop.sql.person import shortcuts
+from liop_protocol.privacy_cost import Cost
 from liop_protocol.unmeasured.trusted.policy_text import parse_policy
-from tests.support.shared import case_file
+from tests.support.shared import ROOT, case_file
 
 RELEASED = {
     "02_table1": "3b992f0ddeae3b6df225e6acd2c2aa5f41de11f41d1201b4475606b0e06048a7",
@@ -25,3 +29,18 @@ def test_a_plan_without_shortcuts_is_the_released_one_and_is_recognised(question
     assert hashlib.sha256(plain).hexdigest() == RELEASED[question]
     assert compile_logic(sql, dataset, {}).logic != plain
     assert compiled_as(plain, sql, dataset).logic == plain
+
+
+def test_a_plan_of_an_earlier_edition_is_compared_by_its_text():
+    folder = ROOT / "tests/samples/sql-edition-1"
+    saved, sql = liop.Receipt.load(folder / "receipt.json"), (folder / "query.sql").read_bytes()
+    verified = liop.verify_receipt(saved, folder / "profile.toml", logic=sql)
+    assert verified.logic_check is LogicCheck.OTHER_EDITION
+    for other in (sql.replace(b"DISTINCT ", b""), b"no SQL"):
+        with pytest.raises(liop.VerificationError):
+            liop.verify_receipt(saved, folder / "profile.toml", logic=other)
+
+    # Signed by today's node, the same plan would be one that does not do what its text says.
+    privacy = verified.claims.privacy | Cost(1).for_receipt
+    with pytest.raises(liop.VerificationError):
+        check_logic(sql, verified.manifest, replace(verified.claims, privacy=privacy), saved.plan)

@@ -1,5 +1,6 @@
 """Compares a file of logic with what a receipt says ran."""
 
+import contextlib
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from liop_protocol.errors import FormatError, InputError, VerificationError
 from liop_protocol.logic import WASM_MAGIC, parse_logic
 from liop_protocol.stored import receipt
 from liop_protocol.stored.manifest import Manifest
-from liop_protocol.stored.plan import PLAN_VERSION
+from liop_protocol.stored.plan import PLAN_VERSION, SQL_EDITION
 from liop_protocol.stored.programs import decode_programs
 
 if TYPE_CHECKING:
@@ -22,6 +23,10 @@ class LogicCheck(StrEnum):
     RAN = "this logic is what ran"
     OLD_PLAN = (
         "the plan that ran carries this logic, but is of version 1, so it was not compiled again"
+    )
+    OTHER_EDITION = (
+        "the plan that ran carries this SQL, but is from another release, "
+        "and this one does not compile it to that plan"
     )
     PUBLIC_TABLES = (
         "the plan that ran carries this SQL, but was not compiled again, "
@@ -77,14 +82,19 @@ def check_logic(
             raise VerificationError("the receipt's cube does not cover this logic") from None
         require_same(program=(plan, asked.logic))
         return LogicCheck.RAN
-    if carried.version == PLAN_VERSION and not needed_public_columns(
-        logic, manifest.dataset, (), programs
-    ):
-        query = compiled_as(
-            plan, logic, manifest.dataset, for_watchdog=claims.event is not None, programs=programs
-        )
-        require_same(program=(plan, query.logic))
-        return LogicCheck.RAN
+    # The node signs the edition, so an analyst cannot choose the weaker check.
+    is_own_edition = claims.privacy.get("sql_edition") == SQL_EDITION
+    found = LogicCheck.OLD_PLAN
+    if carried.version == PLAN_VERSION:
+        found, is_watchdog = LogicCheck.OTHER_EDITION, claims.event is not None
+        with contextlib.suppress(*() if is_own_edition else (InputError, VerificationError)):
+            if needed_public_columns(logic, manifest.dataset, (), programs):
+                found = LogicCheck.PUBLIC_TABLES
+            else:
+                options = {"for_watchdog": is_watchdog, "programs": programs}
+                query = compiled_as(plan, logic, manifest.dataset, **options)
+                require_same(program=(plan, query.logic))
+                return LogicCheck.RAN
     is_wasm = logic.startswith(WASM_MAGIC)
     require_same(program=(carried.function, logic) if is_wasm else (carried.sql, as_sql(logic)))
-    return LogicCheck.PUBLIC_TABLES if carried.version == PLAN_VERSION else LogicCheck.OLD_PLAN
+    return found

@@ -15,6 +15,8 @@ from liop_protocol.stored.dataset import TableSpec
 from liop_protocol.stored.table import spelling_arrays, type_code
 
 PLAN_VERSION: Literal[2] = 2
+# It rises with each release that compiles some SQL to another plan than before. Receipts have it.
+SQL_EDITION = 2
 # A measure's limit, in the units of its released totals.
 LIMIT_UNITS = 2**32
 # One person, in the units of a measure's released counts of people.

@@ -169,7 +169,8 @@ def _review(array: Array, column: Column) -> Iterator[str]:
         undeclared = array == UNDECLARED
         array[undeclared] = column.labels.index(OTHER)
         if count := np.count_nonzero(undeclared):
-            yield f'{_rows(count)} a value that `values` does not list, sealed as "{OTHER}"'
+            fate = "kept for filters and grouped" if column.max_bytes else "sealed"
+            yield f'{_rows(count)} a value that `values` does not list, {fate} as "{OTHER}"'
     elif column.type != "boolean":
         present = array[array != layout.MISSING_DATE] if column.type == "date" else array
         low, high = column.bounds
