@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from liop_enclave.data.buffers import SharedBuffer
-from liop_enclave.tools.private import deadline, engine, kept_columns
+from liop_enclave.tools.private import deadline, engine, kept_columns, slices
 from liop_enclave.tools.private.arrangement import arrange
 from liop_protocol import limits
 from liop_protocol.privacy_cost import Cost
@@ -320,6 +320,60 @@ def shares_of_wide_tables():
             yield f"merged: {name}", scanning(bench, bench.admit(over_own_rows(plan), COST))
 
 
+def date_bench(people, columns):
+    """`people` and each of `columns` have a number for every row."""
+    made = {"id": (people.astype("<u8") + 1) * np.uint64(0x9E3779B97F4A7C15)}
+    made |= {name: days.astype(np.int32) for name, days in columns.items()}
+    arrays, rows = {k: SharedBuffer.of(memoryview(v)) for k, v in made.items()}, len(people)
+    declared = "".join(f'{name} = {{ type = "date" }}\n' for name in columns)
+    policy = private_policy(declared, cap=1, max_rows=rows)
+    return Bench(policy, tables={"t": Table(rows, rows, arrays, {})})
+
+
+def shares_of_cutting():
+    """The median, with pauses in which the caches cool as they do between queries."""
+    for rows in (2**10, 2**14, 2**18, 16 * ROWS):
+        bench = date_bench(np.arange(rows), {"day": np.zeros(rows)})
+        kernel, own = (
+            bench.admit(plan_of("const f.const:1 sum", ["day"]), COST).kernel,
+            bench.engine,
+        )
+        for count in (1, 2, 4, 16):
+            took = [
+                time.sleep(0.003) or cpu_seconds(slices.cut, kernel, own.arranged, own.sizes, count)
+                for _ in range(9)
+            ]
+            allowed = deadline.cutting_seconds(kernel, own.sizes, count) * deadline.slowness()
+            yield f"cutting {rows:,} people in {count}", np.median(took) / allowed
+
+
+def share_of_chained_columns():
+    """One large person, in whose columns each read says where the next one is."""
+    rng, rows = np.random.default_rng(1), 2**16
+    columns = {f"d{n}": rng.integers(0, rows, rows) for n in range(limits.MAX_PLAN_COLUMNS)}
+    reads = " ".join(f"at:{number}" for number in range(len(columns)))
+    plan = plan_of(f"rows repeat get counter xor {reads} set end const get f.convert sum", columns)
+    own = Input(
+        table="t", arrays=(*columns,), most_rows=rows, fuel_per_row=steps.loop_fuel(plan)[1]
+    )
+    bench = date_bench(np.zeros(rows), columns)
+    question = bench.admit(msgspec.structs.replace(plan, inputs=(own,)), COST)
+    return "reads of columns that each wait for the last", scanning(bench, question)
+
+
+def shares_of_spread_lengths():
+    """Values of every exponent reach all of each measure's table of bins."""
+    rng, rows = np.random.default_rng(1), 2 * ROWS
+    bench = date_bench(np.arange(rows), {"day": rng.integers(0, 2048, rows)})
+    values = Constants("d", (2.0 ** rng.uniform(-450, 510, 2048)).tobytes())
+    for count in (1, 3, 16, 40, 64):
+        text = f"const at at:1 f.set {' '.join(f'const f.get sum:{n}' for n in range(count))}"
+        measures = [measure(bins=61)] * count
+        by_row = plan_of(text, ["day"], each="row", constants=(values,), measures=measures)
+        for name, plan in (("by row", by_row), ("by person", over_own_rows(by_row))):
+            yield f"{name}: {count} of any length", scanning(bench, bench.admit(plan, COST))
+
+
 def shares_of_large_totals():
     """On so many rows that the time for loading the totals hides no price that is too low."""
     rows = 16 * ROWS
@@ -398,6 +452,9 @@ def main():
             *shares_in_pairs(),
             *shares_when_merged(),
             *shares_of_wide_tables(),
+            *shares_of_cutting(),
+            share_of_chained_columns(),
+            *shares_of_spread_lengths(),
             *shares_of_large_totals(),
             *shares_of_large_lists(),
             share_of_dead_code(),

@@ -4,8 +4,10 @@ A unit of fuel is a tenth of a nanosecond of the deadline. The costs are upper b
 `benchmarks/private.py` holds them against the slowest plans that it can build.
 """
 
+from collections.abc import Iterable
+
 from liop_protocol.errors import FormatError
-from liop_protocol.stored.plan import Plan
+from liop_protocol.stored.plan import Measure, Plan
 
 INTEGER_OPERATIONS = (
     *("add", "sub", "mul", "and", "or", "xor", "shl", "shr_s", "shr_u", "rotl", "rotr"),
@@ -41,6 +43,7 @@ _FUEL = {
 _FAR_FUEL = 1200  # for a read that misses every cache
 _FAR_WAIT_FUEL, _FAR_WAIT_TIME = 1600, 2500  # and for one that also waits for the one before it
 _SHARED_CACHE_BYTES = 2**21  # other cores may take the rest of the last cache
+_LOOKUP_BYTES = 8192  # of the table in which a length finds its bin
 _TRUE_DIVISION_FUEL = 350  # an optimiser multiplies instead
 _FLOAT_CONSTANT_FUEL, _LEAST_TURN_FUEL = 6, 14  # without one, too
 _TAMING_FUEL, _MARKED_FUEL, _LENGTH_FUEL = 28, 45, 45
@@ -71,8 +74,11 @@ def loop_fuel(plan: Plan, *, for_time: bool = False) -> list[int]:
     prices |= dict.fromkeys(() if may_be_optimised(plan) else DIVISIONS, _TRUE_DIVISION_FUEL)
     jump, columns = jump_for(_list_bytes(plan)), sum(len(one.arrays) for one in plan.inputs)
     float_constants = {n for n, one in enumerate(plan.constants, columns) if one.code == "d"}
-    totals_bytes = sum(8 * (measure.bins + 2) * measure.numbers for measure in plan.measures)
-    total, unhidden = jump_fuel(totals_bytes), 0
+    total = jump_fuel(sum(8 * (measure.bins + 2) * measure.numbers for measure in plan.measures))
+    bin_miss, unhidden = miss_time(bounding_bytes(plan.measures)), 0
+    has_large_people = (
+        sum(8 * i.most_rows * len(i.arrays) for i in plan.inputs) > _SHARED_CACHE_BYTES
+    )
     for name, number in plan.steps:
         if name not in _FUEL or (name == "end" and len(open_loops) == 1):
             raise FormatError(f"the step {name[:32]!a} is unknown or out of place")
@@ -84,8 +90,9 @@ def loop_fuel(plan: Plan, *, for_time: bool = False) -> list[int]:
         )
         miss = _FAR_FUEL if number < columns and plan.each != "row" else jump
         if name == "put" or (name == "at" and not is_near):
-            # A read of a list or a constant may have to wait for the read before it.
-            cost += min(miss * 5 // 2, most_wait) if name == "at" and number >= columns else miss
+            # A read may have to wait for the one before it, which in a column needs many rows.
+            waits = name == "at" and (number >= columns or (for_time and has_large_people))
+            cost += min(miss * 5 // 2, most_wait) if waits else miss
         elif name in ("at", "push") and columns + len(plan.lists) + len(plan.constants) > _STREAMS:
             cost += miss // 8
         elif name == "sum":
@@ -94,7 +101,7 @@ def loop_fuel(plan: Plan, *, for_time: bool = False) -> list[int]:
             cost = plan.measures[number].width * ((30 if plan.each == "row" else 55) + total // 4)
             # Each may mark another row, which the bounding then visits twice.
             cost += _MARKED_FUEL * (plan.each != "row" and plan.measures[number].rows > 1)
-            waiting = for_time * plan.measures[number].width * miss_time(totals_bytes)
+            waiting = for_time * plan.measures[number].width * bin_miss
             cost, unhidden = cost + waiting, unhidden + waiting
         costs[open_loops[-1]] += cost
         moves[open_loops[-1]] += move * name.endswith(("set", "push", "clear"))
@@ -143,6 +150,11 @@ def jump_fuel(size: int) -> int:
 def jump_time(size: int) -> int:
     """The same for the deadline, where it rises with the bytes until every cache is missed."""
     return min(jump_fuel(size) * max(size, _SHARED_CACHE_BYTES) // _SHARED_CACHE_BYTES, _FAR_FUEL)
+
+
+def bounding_bytes(measures: Iterable[Measure]) -> int:
+    """What a scan may touch to put vectors of any length into these measures' bins."""
+    return sum(_LOOKUP_BYTES + 8 * (m.bins + 2) * (1 + m.numbers + m.width) for m in measures)
 
 
 def miss_time(size: int) -> int:

@@ -29,7 +29,7 @@ Sizes = Mapping[str, int]
 _CALL_NS = 2_000_000
 _SLICE_CALL_NS = 500_000
 _SLICE_NS = 1_500_000
-_CUT_NS = 150_000
+_CUT_NS, _CUT_STEP_NS, _NEAR_CUT_BITS = 300_000, 75_000, 14
 _MEASURE_NS = 1_000_000
 _LAPLACE_NS, _GAUSSIAN_NS = 28_000, 45_000
 _BIN_BYTE_NS = 28
@@ -74,9 +74,11 @@ def scan_seconds(kernel: Kernel, sizes: Sizes, slices: int) -> float:
     return ((min(fuel, fuel / slices + heaviest) + prices.fuel_per_slice) / 10 + _SLICE_NS) / 1e9
 
 
-def cutting_seconds(kernel: Kernel, slices: int) -> float:
-    """The search for where to cut. By row there is none."""
-    return (kernel.plan.each != "row") * len(kernel.plan.inputs) * slices * _CUT_NS / 1e9
+def cutting_seconds(kernel: Kernel, sizes: Sizes, slices: int) -> float:
+    """The search for where to cut, whose first steps each touch new pages. By row there is none."""
+    far_steps = max(0, sum(sizes.values()).bit_length() - _NEAR_CUT_BITS)
+    each = _CUT_NS + far_steps * _CUT_STEP_NS
+    return (kernel.plan.each != "row") * len(kernel.plan.inputs) * slices * each / 1e9
 
 
 def release_seconds(kernel: Kernel, parts: int, is_noised: bool = True) -> float:
@@ -94,7 +96,7 @@ def answer_seconds(kernel: Kernel, sizes: Sizes, slices: int, is_noised: bool = 
     sent = compiled.totals_bytes + len(compiled.code) + sum(len(n) for _, n in compiled.constants)
     calls = _CALL_NS + slices * (_SLICE_CALL_NS + sent * _BYTE_NS)
     busy = scan_seconds(kernel, sizes, slices) + release_seconds(kernel, slices, is_noised)
-    busy += cutting_seconds(kernel, slices)
+    busy += cutting_seconds(kernel, sizes, slices)
     room = _HEADROOM * min(busy, _LONG_SECONDS) + _LONG_HEADROOM * max(0, busy - _LONG_SECONDS)
     return busy + room + calls / 1e9
 

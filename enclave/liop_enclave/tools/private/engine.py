@@ -136,7 +136,7 @@ class Engine:
             async with prepared as extend, deadline.held_for(seconds(len(workers))):
                 own = await extend(slowness, timeout) if extend else self
                 cut = functools.partial(slices.cut, kernel, own.arranged, own.sizes, len(workers))
-                busy = deadline.cutting_seconds(kernel, len(workers)) * slowness
+                busy = deadline.cutting_seconds(kernel, own.sizes, len(workers)) * slowness
                 cuts = await deadline.busy_for(busy, cut) if busy else cut()
                 busy = deadline.scan_seconds(kernel, own.sizes, len(workers)) * slowness
                 buffers = own._buffers(kernel)

@@ -64,7 +64,8 @@ class MergingLoop(PairedLoop):
         self.fuel_per_row = [self._row_fuel(self._adding_fuel())]
 
     def _adding_fuel(self) -> int:
-        size = self.bounding.totals_bytes + sum(ring.scattered_bytes for ring in self._rings)
+        size = steps.bounding_bytes(self._plan.measures)
+        size += sum(ring.scattered_bytes for ring in self._rings)
         miss = steps.miss_time(size)
         own = (_MEASURE_FUEL + miss + m.width * (_VALUE_FUEL + miss) for m in self._plan.measures)
         for_ring = _CELL_FUEL + miss + math.ceil(_BLOCK_FUEL / self._block_rows)

@@ -13,7 +13,7 @@ from liop_enclave.tools.private.paired_steps import Pair, PairedSteps
 from liop_enclave.tools.private.person_loop import crowding_fuel
 from liop_enclave.wasm.instances import PAGE_BYTES
 from liop_protocol.stored.plan import Plan
-from liop_protocol.stored.steps import miss_time
+from liop_protocol.stored.steps import bounding_bytes, miss_time
 
 _MOST_STEPS = 1024
 _MOST_FLAGS, _MOST_KINDS = 6, 4096
@@ -82,7 +82,7 @@ class PairLoop(PairedLoop):
     def _adding_fuel(self) -> int:
         """A person's rows lie together, so the tallies of two classes are in use at a time."""
         binned = [m for n, m in enumerate(self._plan.measures) if n not in self._tallies]
-        size = sum(8 * (m.bins + 2) * m.numbers for m in binned)
+        size = bounding_bytes(binned)
         size += sum(8 * self._kinds(number) for number in self._tallies)
         miss = miss_time(size)
         own = (_MEASURE_FUEL + miss + m.width * (_VALUE_FUEL + miss) for m in binned)
