@@ -155,6 +155,7 @@ async def test_an_entra_users_roles_do_not_widen_what_the_client_was_granted(ven
         assert (await call_echo(f"http://{listen}/mcp", token=token)).status_code == 403
 
 
+@pytest.mark.slow
 async def test_each_setting_can_be_given_as_a_flag(issuer):
     flags = ["--issuer", issuer.url, "--issuer-ca", issuer.ca.file, "--audience", "app"]
     flags += ["--token-type", "JWT", "--access-claim", "use=api", "--audience-claim", "cid"]

@@ -41,6 +41,7 @@ def pins(name):
     return set(re.findall(r"^([\w.-]+)==(\S+)", text, re.MULTILINE))
 
 
+@pytest.mark.slow
 def test_each_part_declares_what_it_imports():
     providers = packages_distributions() | {"botocore": ["boto3"]}
     for part in PARTS:

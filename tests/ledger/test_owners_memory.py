@@ -95,6 +95,7 @@ def test_unlock_refuses_each_wrong_ledger_until_told_otherwise(tmp_path, capsys,
         assert owner("audit", FLAG) == owner("audit") == (0, "")
 
 
+@pytest.mark.slow
 def test_an_audit_does_not_pass_a_ledger_that_was_deleted(tmp_path, capsys):
     state, policy = tmp_path / "state", parse_policy(POLICY + "[workers]\ncount = 1")
     with SimulatedNode([{"age": 30}], policy, state) as node:
@@ -111,6 +112,7 @@ def test_an_audit_does_not_pass_a_ledger_that_was_deleted(tmp_path, capsys):
     assert "lacks entry" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_sim_refuses_an_older_ledger_and_a_new_name(tmp_path):
     state, data, policy = tmp_path / "state", tmp_path / "tiny.csv", tmp_path / "policy.toml"
     data.write_text("age\n30\n")

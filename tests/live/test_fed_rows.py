@@ -414,6 +414,7 @@ def held_bytes(node):
     return 512 * sum(files.values())
 
 
+@pytest.mark.slow
 def test_a_private_node_keeps_its_rows_answers_and_size_across_restarts(tmp_path):
     policy = written(tmp_path / "p.toml", PRIVATE.replace("400", "100_000") + COLUMNS)
     count = "SELECT COUNT(*) AS n FROM readings"

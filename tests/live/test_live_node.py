@@ -115,6 +115,7 @@ def test_a_long_delivery_ends_beside_a_frequent_feed_with_no_waste(running, afre
     assert stored < 900_000 * 25 + small * 1000
 
 
+@pytest.mark.slow
 def test_killing_the_parent_mid_feed_loses_and_doubles_nothing(running, afresh, tmp_path):
     client, feed = afresh()
     other = liop.Feed(running.owner_profile)
@@ -289,6 +290,7 @@ def test_a_parent_that_drops_an_event_is_caught(afresh, monkeypatch):
             next(updates)
 
 
+@pytest.mark.slow
 def test_the_example_fires_through_the_commands(running, tmp_path):
     def liop_command(*words, **options):
         command = [sys.executable, "-m", "liop_cli", *map(str, words)]

@@ -140,6 +140,7 @@ def test_a_restarted_parent_keeps_the_session(node, client):
     assert client.run("analyze", COUNT).claims.statement_hash == first.claims.statement_hash
 
 
+@pytest.mark.slow
 def test_after_the_enclave_restarts_the_client_attests_again(node, client):
     first = client.run("analyze", COUNT)
     workers = worker_pids(node)

@@ -59,6 +59,7 @@ def test_the_unedited_draft_reads_real_tables(file, rows, mode, whose):
     assert mode == "screened" or sole(policy).max_rows >= rows * 1.25
 
 
+@pytest.mark.slow
 def test_census_hours_by_education_match_duckdb(tmp_path):
     path, output = shared("data/adult.data"), tmp_path / "policy.toml"
     names = json.loads(shared("data/index.json").read_text())[0]["columns"]

@@ -102,13 +102,9 @@ def without_noise(folder, tables, more, **flags):
 
 @pytest.mark.parametrize(
     ("make", "cases"),
-    [
-        (one_column, range(11)),
-        (linked, range(4)),
-        pytest.param(one_column, range(11, 66), marks=pytest.mark.slow),
-        pytest.param(linked, range(4, 24), marks=pytest.mark.slow),
-    ],
+    [(one_column, range(66)), (linked, range(24))],
 )
+@pytest.mark.slow
 def test_neighbours_get_the_same_draft_but_for_its_noise_or_it_stops(make, cases, tmp_path):
     both = stopped = 0
     for case in cases:

@@ -63,6 +63,7 @@ def outcome(lines, how, **options):
 
 @settings(max_examples=25, deadline=None)
 @given(st.lists(GOOD | st.just(""), min_size=8, max_size=25), st.booleans())
+@pytest.mark.slow
 def test_pieces_give_the_same_table_and_notes(lines, skips):
     whole = outcome(lines, whole_and_with_no_short_cut, skip_rows_without_person=skips)
     assert not isinstance(whole, str)

@@ -104,6 +104,7 @@ async def test_a_gateway_passes_that_refusal_on(node, tool, logic):
             assert "Send the owner" in result.content[0].text
 
 
+@pytest.mark.slow
 def test_exact_inputs_are_approved_for_one_piece_of_logic(tmp_path):
     policy, script = tmp_path / "policy.toml", tmp_path / "aged.js"
     policy.write_text(case_file("patients.toml").read_text() + "[workers]\ncount = 1\n")
