@@ -468,3 +468,21 @@ def test_a_file_without_the_skipped_line_keeps_its_first_row(
     assert command("feed", file, "--skip-lines", 0)[0] == 0
     assert command("feed", written(file, "7,8,9\nf,6,z\n"), "--no-header")[0] == 0
     assert served(running) == [1, 2, 3, 4, 5, 6]
+
+
+def test_fed_rows_do_not_outlive_the_row_they_belong_to(running, serve, command, tmp_path):
+    def files(**texts):
+        return [written(tmp_path / f"{name}.csv", text) for name, text in texts.items()]
+
+    policy = written(tmp_path / "linked.toml", LINKED)
+    rest = files(people="who\na\nb\n", results="visit,level\n1,1\n", wards="beds\n4\n")
+    words = (*rest, *files(visits="visit,who\n1,a\n2,b\n"), "--policy", policy)
+    serve(*words, "--drop-fed-rows")
+    with liop.Feed(running.owner_profile) as feed:
+        feed.append({"labs": [{"visit": 2, "level": 5}]})
+    files(visits="visit,who\n1,a\n")
+    code, said = command("seal", *words, "-o", running.bundle)
+    assert (code, "belong to rows that visits no longer has" in said) == (2, True), said
+    files(visits="visit,who\n1,a\n2,b\n3,b\n")
+    serve(*words)
+    assert served(running, "level", "labs") == [1, 5]

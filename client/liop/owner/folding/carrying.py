@@ -4,7 +4,9 @@ import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from liop import limits
 from liop.owner.folding.bookmarks import Side, with_bookmarks
@@ -35,7 +37,8 @@ class Contents:
 def would_drop(reason: str) -> InputError:
     return InputError(
         f"this would drop rows that were fed: {reason}. To keep them, use the same data as "
-        "before, or make the bundle with `liop fold`. To lose them, pass --drop-fed-rows"
+        "before, or make the bundle with `liop fold`, which takes the rows in service and reads "
+        "none of your files. To lose them, pass --drop-fed-rows"
     )
 
 
@@ -148,6 +151,25 @@ def _require_chosen_alike(old: Notes, new: Notes, policy: Policy, name: str) -> 
         table = link.table if link else None
 
 
+def _require_links_kept(before: Side, tables: dict[str, Rows], policy: Policy, name: str) -> None:
+    """Fed rows must not outlive the row that they belong to, whose person may have withdrawn."""
+    link = policy.tables[name].belongs_to
+    if not link or link != before.policy.tables[name].belongs_to:
+        return
+
+    def keys(table: Rows, column: str) -> NDArray[np.uint64]:
+        return np.frombuffer(table.values[column], "<u8", table.rows)
+
+    old, new = (
+        keys(one[link.table], link.references or link.key) for one in (before.tables, tables)
+    )
+    if count := np.count_nonzero(np.isin(keys(tables[name], link.key), np.setdiff1d(old, new))):
+        raise InputError(
+            f"{count:,} rows that were fed to {name} belong to rows that {link.table} no longer "
+            "has. Replace them first with `liop feed --replace`, or pass --drop-fed-rows"
+        )
+
+
 def _with_fed_rows(
     stored: StoredBundle, earlier: dict[str, int], fresh: Contents, policy: Policy, reread: Reread
 ) -> Contents:
@@ -185,6 +207,8 @@ def _with_fed_rows(
         else:
             tables[name] = converted(table, name, old, policy)
             warnings.append(f"{name} keeps the {table.rows:,} rows that feeding left in it")
+    for name in fed:
+        _require_links_kept(before, tables, policy, name)
     folded = descending_from(earlier, stored.signed.hash, count)
     after = Side(tables, policy, replace(fresh.notes, fed_tables=tuple(fed), folded=folded))
     same = _from_the_same_files(notes, fresh.notes)
