@@ -92,9 +92,11 @@ class SimulatedNode:
         drop_fed_rows: bool = False,
         keep_if_unchanged: bool = False,
     ) -> Sealed:
-        """Write a new version, with the throwaway analyst added to every tool."""
+        """Write a new version, with the throwaway analyst added to every tool unless revoked."""
+        known = LedgerMemory(self.owner_key, simulated=True).recall(policy.dataset.name)
+        added = {self.analyst_key.public} - set(known.revoked if known else ())
         tools = {
-            name: msgspec.structs.replace(tool, allow=(*tool.allow, self.analyst_key.public))
+            name: msgspec.structs.replace(tool, allow=(*tool.allow, *added))
             for name, tool in policy.tools.items()
         }
         policy = msgspec.structs.replace(policy, tools=tools)

@@ -141,3 +141,14 @@ def test_an_entry_for_many_shuts_out_those_whom_it_admitted(revoked, shut_out):
         agents = "oauth:corp:ann", "oauth:corp:bob:2", "anyone"
         found = [one for one in agents if budgets.is_revoked(policy, ledger, accounts, one, "ask")]
         assert found == expected
+
+
+def test_a_simulations_own_analyst_stays_revoked_in_a_new_version(tmp_path):
+    with live_node(tmp_path, parse_policy(POLICY)) as node:
+        with liop.Owner(node.owner_profile) as owner:
+            owner.revoke(node.analyst_key.public)
+        node.seal(readings(1, 2, 3), node.policy)
+        node.unlock()
+        with liop.Client(node.profile) as client, pytest.raises(liop.RefusedError) as refusal:
+            client.run("ask", COUNT, epsilon=1)
+        assert refusal.value.rule is liop.Rule.NOT_ALLOWED
