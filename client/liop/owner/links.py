@@ -39,7 +39,7 @@ def people_of_linked_rows(
         if sealed and not (replaces and table in tables):
             parts.append(np.frombuffer(sealed(table, name), "<u8"))
         if table in tables:
-            parts.append(resolve(table) if name == PERSON else _array(tables[table], name))
+            parts.append(resolve(table) if name == PERSON else pseudonyms_in(tables[table], name))
         return np.concatenate(parts)
 
     def resolve(table: str) -> Pseudonyms:
@@ -54,7 +54,7 @@ def people_of_linked_rows(
             array(link.table, link.references or link.key),
             array(link.table, str(person_array(dataset.tables[link.table]))),
         )
-        found[table] = follow(table, link, _array(tables[table], link.key), pairs)
+        found[table] = follow(table, link, pseudonyms_in(tables[table], link.key), pairs)
         return found[table]
 
     return {
@@ -69,7 +69,7 @@ def check_keys(tables: Tables, dataset: Dataset) -> Iterator[str]:
     for table, name in sorted(key_columns(dataset)):
         if table not in tables or not (person := person_array(dataset.tables[table])):
             continue
-        pairs = _array(tables[table], name), _array(tables[table], person)
+        pairs = pseudonyms_in(tables[table], name), pseudonyms_in(tables[table], person)
         yield from judge_sharing(table, name, *sharing(*pairs))
 
 
@@ -111,7 +111,7 @@ def follow(
     return people[first]
 
 
-def _array(table: Table[memoryview], name: str) -> Pseudonyms:
+def pseudonyms_in(table: Table[memoryview], name: str) -> Pseudonyms:
     return np.frombuffer(table.values[name], "<u8", table.rows)
 
 

@@ -123,9 +123,9 @@ class Courier:
 
     def repeat_check(self, tables: Iterable[str]) -> RepeatCheck:
         """Fetches these tables now, whether or not the delivery turns out to have rows for them."""
-        policy, manifest = self.reading_policy(), self.sender.chain.manifest
         if not (tables := self._compared(tables)):
             return UNCHECKED
+        policy, manifest = self.reading_policy(), self.sender.chain.manifest
         extras.require("owner", "duckdb")
         from liop.owner.feeding import in_service  # NumPy is slow to import
 

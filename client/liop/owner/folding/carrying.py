@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from liop import limits
 from liop.owner.folding.bookmarks import Side, with_bookmarks
@@ -14,6 +13,7 @@ from liop.owner.folding.lookups import changed_lookup
 from liop.owner.folding.on_disk import StoredBundle
 from liop.owner.folding.rows import Rows, completed, converted, encoding_of, fingerprint, joined
 from liop.owner.folding.sources import changed_key
+from liop.owner.links import pseudonyms_in
 from liop.owner.notes import Notes, decode_notes
 from liop_protocol import limits as format_limits
 from liop_protocol.errors import FormatError, InputError, VerificationError
@@ -156,14 +156,9 @@ def _require_links_kept(before: Side, tables: dict[str, Rows], policy: Policy, n
     link = policy.tables[name].belongs_to
     if not link or link != before.policy.tables[name].belongs_to:
         return
-
-    def keys(table: Rows, column: str) -> NDArray[np.uint64]:
-        return np.frombuffer(table.values[column], "<u8", table.rows)
-
-    old, new = (
-        keys(one[link.table], link.references or link.key) for one in (before.tables, tables)
-    )
-    if count := np.count_nonzero(np.isin(keys(tables[name], link.key), np.setdiff1d(old, new))):
+    key, own = link.references or link.key, pseudonyms_in(tables[name], link.key)
+    old, new = (pseudonyms_in(one[link.table], key) for one in (before.tables, tables))
+    if count := np.count_nonzero(np.isin(own, np.setdiff1d(old, new))):
         raise InputError(
             f"{count:,} rows that were fed to {name} belong to rows that {link.table} no longer "
             "has. Replace them first with `liop feed --replace`, or pass --drop-fed-rows"
