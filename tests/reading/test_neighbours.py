@@ -5,6 +5,7 @@ Each column is filled so that it lies near a threshold, which is where one perso
 
 import csv
 import random
+import re
 import tomllib
 
 import pytest
@@ -29,6 +30,8 @@ COLUMNS = [
     ("unit", ["{ward}", "elsewhere", ""]),
     ("partner", ["P{n:04}", "nobody", ""]),
 ]
+# Noisy counts decide whether rare words and free text are forbidden.
+FORBIDDEN_BY_NOISE = r"(# Its values are rare enough .*|# Free text can .*)\n(\w+) = .*"
 
 
 def cell(kind, n):
@@ -82,7 +85,9 @@ def without_noise(folder, tables, more, **flags):
         text = liop.draft_policy(files, public="wards", **flags)
     except liop.InputError:
         return None
-    found = {"remarks": [n for n in text.splitlines() if "joins to" in n or "free text" in n]}
+    text = re.sub(FORBIDDEN_BY_NOISE, r"\1\n\2 = {}", text)
+    found = {"remarks": ["free text"] * text.lower().count("free text")}
+    found["remarks"] += [line for line in text.splitlines() if "joins to" in line]
     for name, own in tomllib.loads(text)["tables"].items():
         cells = {str(cell) for row in tables[name][1:] for cell in row}
         source = own.get("source", {})
