@@ -176,6 +176,29 @@ def test_the_table_with_most_people_does_not_decide_what_names_them(tmp_path):
     assert found["couples"][-1]["partner"] == ("forbidden", False)
 
 
+@pytest.mark.parametrize("name", ["sent_by", "referring_patient"])
+def test_one_persons_id_in_others_rows_does_not_forbid_a_column(name, tmp_path):
+    tables = {
+        "patients": table("patient_id", lambda n: []),
+        "visits": table(f"patient_id {name}", lambda n: [EXTRA]),
+    }
+    flags = {"person": "patient_id"}
+    assert without_noise(tmp_path, tables, {}, **flags)
+    assert without_noise(tmp_path, tables, {"patients": [[EXTRA]]}, **flags) is None
+
+
+def test_one_persons_keys_in_others_rows_do_not_make_a_key(tmp_path):
+    tables = {
+        "gifts": table("patient_id voucher", lambda n: [f"V{n}"]),
+        "issued": [["voucher", "patient_id"], *([f"W{n}", f"P{n:04}"] for n in range(PEOPLE))],
+        "patients": table("patient_id", lambda n: []),
+    }
+    more = {"patients": [[EXTRA]], "issued": [[f"V{n}", EXTRA] for n in range(PEOPLE)]}
+    flags = {"person": "patient_id"}
+    assert not without_noise(tmp_path, tables, {}, **flags)["gifts"][-1]["voucher"][1]
+    assert without_noise(tmp_path, tables, more, **flags) is None
+
+
 def test_one_decimal_comma_does_not_change_a_column_that_is_named_like_a_telephone(tmp_path):
     tables = {"bills": table("customer_id mobile_gb spend", lambda n: [f"1.{n:03}", n])}
     more = {"bills": [[EXTRA, "2.000", "1.250,5"]]}

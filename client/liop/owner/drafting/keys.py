@@ -97,10 +97,11 @@ def mark_keys(found: Mapping[str, TableRelation], told: Collection[ColumnPlace])
 
     def is_join(one: Reference) -> bool:
         below, above = (found[place.table.name].crowd for place in (one.source, one.target))
+        part = partial(below.part_by, one.source.column, above, one.target.column)
         if one.likeness:
-            is_held = below.part(one.source.column, f"NOT {is_value_of(one.target)}") < 0.5
+            is_held = part(lambda held: f"NOT {held}") < 0.5
         else:
-            is_held = below.part(one.source.column, is_value_of(one.target)) >= TELLING_PART
+            is_held = part(lambda held: held) >= TELLING_PART
             is_held = is_held and is_telling(below, one.source) and is_telling(above, one.target)
         is_held = is_held and above.part(one.target.column, _IS_MEASURED) < 0.5
         if not (is_held and is_key(one.source) and is_key(one.target)):

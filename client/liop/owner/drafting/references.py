@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 from liop.owner.drafting import names
 from liop.owner.drafting.cells import MOST
-from liop.owner.drafting.crowd import Crowd
+from liop.owner.drafting.crowd import Crowd, is_value_in
 from liop.owner.drafting.people import IS_FLAG
 from liop.owner.drafting.told import columns_named
 from liop.owner.drafting.understanding import Opened
-from liop.owner.reading.spellings import as_id
 
 # Without a likeness of names, it takes so many values, and this part of the rows, in common.
 _TELLING_VALUES, TELLING_PART = 5, 0.9
@@ -158,20 +157,19 @@ def holds_people(
     crowd: Crowd, source: ColumnPlace, anchors: Iterable[tuple[Crowd, ColumnPlace]]
 ) -> bool:
     """Whether most people have some person's id in it."""
+    unless_flag = "" if names.ends_like_key(source.stem) else f" AND NOT {IS_FLAG}"
     for above, target in anchors:
         is_alike = names.refers_to(source.stem, target.stem, target.table.name)
         if is_alike or _is_words(target):
-            is_id = is_value_of(target)
-            is_id += "" if names.ends_like_key(source.stem) else f" AND NOT {IS_FLAG}"
-            is_held = crowd.part(source.column, is_id) > (0.5 if is_alike else MOST)
+            ids = crowd.part_by(source.column, above, target.column, lambda n: n + unless_flag)
+            is_held = ids > (0.5 if is_alike else MOST)
             if is_held and (is_alike or is_telling(above, target)):
                 return True
     return False
 
 
 def is_value_of(target: ColumnPlace) -> str:
-    own = as_id("value")
-    return f"{own} IN (SELECT {own} FROM {target.table.cells.values} WHERE col = {target.column})"
+    return is_value_in(target.table.cells, target.column)
 
 
 def compared(source: ColumnPlace, target: ColumnPlace, likeness: int = 0) -> Reference:
