@@ -133,6 +133,38 @@ def assert_agrees(bench, database, sql):
         "GROUP BY 1",
         "SELECT k FROM notes GROUP BY k HAVING COUNT(*) >= ALL "
         "(SELECT COUNT(*) FROM notes GROUP BY k)",
+        "SELECT COUNT(*) FILTER (n > ANY([1,2])), COUNT(*) FILTER ((n < ALL([1,2,NULL])) IS "
+        "NULL), COUNT(*) FILTER (n <> ALL([1,2])), COUNT(*) FILTER (n <= SOME([0,x/20])) FROM "
+        "notes",
+        "SELECT COUNT(*) FROM notes o JOIN events e ON (o.pid, o.n) = (e.owner, e.n)",
+        "SELECT COUNT(*), COUNT(eid) FROM notes o LEFT JOIN events e ON o.pid IS NOT DISTINCT "
+        "FROM e.owner AND o.n IS NOT DISTINCT FROM e.n",
+        "SELECT COUNT(*) FROM notes o, events e WHERE (o.pid, o.n) = (e.owner, e.n)",
+        "SELECT COUNT(*) FROM notes o WHERE EXISTS (FROM events e WHERE (o.pid, o.n) = "
+        "(e.owner, e.n))",
+        "SELECT a.n, b.c FROM (SELECT n, COUNT(*) c FROM notes GROUP BY 1) a ASOF LEFT JOIN "
+        "(SELECT n, COUNT(*) c FROM events GROUP BY 1) b ON a.n > b.n",
+        "SELECT n, share FROM (SELECT n, COUNT(*) c FROM notes GROUP BY 1 HAVING n > 999), "
+        "LATERAL (SELECT c / 7 share)",
+        "SELECT n, m, w FROM (SELECT n, COUNT(*) c FROM notes GROUP BY 1) t, LATERAL (SELECT "
+        "COUNT(*) m FROM places WHERE place > t.n) u, LATERAL (SELECT weight w FROM places "
+        "WHERE place = u.m) v",
+        "SELECT list_contains(['ant',NULL], k), COUNT(*) FROM notes GROUP BY 1",
+        "SELECT GEOMEAN(x+200) FROM notes",
+        "SELECT k, PRODUCT(1 - COUNT(*) / 1000) OVER (ORDER BY k) FROM notes GROUP BY k",
+        "SELECT n, PRODUCT(n - 1) OVER (ORDER BY n), COUNT(*) FROM notes GROUP BY n",
+        "SELECT SUM(p) FROM (SELECT PRODUCT(n / 3) p FROM notes GROUP BY pid)",
+        "SELECT COUNT(*) FROM (SELECT * EXCLUDE (x) REPLACE (n+1 AS n) FROM notes) WHERE n > 0",
+        "SELECT COUNT(*), SUM(x), COUNT(DISTINCT pid) FROM (SELECT pid, n FROM notes UNION ALL "
+        "BY NAME SELECT x, N, owner pid FROM events) WHERE n > 0",
+        "SELECT COUNT(*) FROM (SELECT pid FROM notes EXCEPT ALL SELECT owner FROM events)",
+        "SELECT k, COUNT(*) FROM (SELECT pid, k FROM notes INTERSECT ALL SELECT owner, k FROM "
+        "events) GROUP BY 1",
+        "SELECT COUNT(*) FROM people p WHERE EXISTS (SELECT k FROM notes WHERE pid = p.pid "
+        "EXCEPT ALL SELECT k FROM events WHERE owner = p.pid)",
+        "SELECT n > 0, k IS NULL, COUNT(*) FROM notes GROUP BY CUBE(n > 0, k IS NULL)",
+        "SELECT n > 0, k, COUNT(*) FROM notes GROUP BY GROUPING SETS (n > 0, (k, n > 0), (), "
+        "ROLLUP (k))",
     ],
     ids=lambda sql: sql[7:70],
 )
@@ -147,6 +179,8 @@ def test_a_question(related, sql):
         "SELECT COUNT(*) FROM events WHERE code IN (0, 17, 900) AND GREATEST(code, site) = site",
         "SELECT COALESCE(code, -1), COUNT(*) FROM events WHERE code IS NULL OR code > 9 GROUP BY 1",
         "SELECT SUM(CASE WHEN site = 9 THEN code ELSE 1 END), SUM(code % 2) FROM events",
+        "SELECT SUM(code), AVG(site) FROM events",
+        "SELECT SUM(s), SUM(m) FROM (SELECT SUM(code) s, MEDIAN(site) m FROM events GROUP BY pid)",
         "SELECT name, COUNT(pid) c FROM codes LEFT JOIN events USING (code) GROUP BY 1 HAVING "
         "c > 0",
         "SELECT name, COUNT(DISTINCT pid) c FROM codes LEFT JOIN events USING (code) GROUP BY 1 "
@@ -238,6 +272,11 @@ def test_values_that_are_not_listed_do_not_pass_for_one(coded):
             "anew for each row",
         ),
         ("SELECT COUNT(*) FROM notes FULL JOIN events USING (n)", "other people's"),
+        ("SELECT COUNT(*) FROM (SELECT k FROM notes EXCEPT ALL SELECT k FROM events)", "compares"),
+        (
+            "SELECT COUNT(*) FROM notes, events WHERE COALESCE(pid = owner, notes.n > 0)",
+            "other people's",
+        ),
         ("SELECT COUNT(*) FROM notes o ASOF JOIN events e ON e.d < o.d", "other people's"),
         ("SELECT COUNT(*) FROM notes WHERE x > ALL (SELECT x FROM events)", "other people's"),
         ("SELECT COUNT(*) FROM notes WHERE d > STRPTIME('2020', '%d/%m/%Y')", "does not fit"),

@@ -10,6 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from liop.sql.answer import aggregates
+from liop.sql.answer.aggregates import Rows
 from liop.sql.answer.expressions import is_true, operate
 from liop.sql.answer.frames import (
     Cells,
@@ -162,7 +163,8 @@ class Evaluator:
             known = {*frame.columns, *outer}
 
             def is_linked(source: Source, known: set[Column] = known) -> bool:
-                return source.on is None and bool(equalities(source.relation, known, pending))
+                is_free = source.on is None and source.relation.outer_columns <= known
+                return is_free and bool(equalities(source.relation, known, pending))
 
             source = next(filter(is_linked, sources), sources[0]) if frame.columns else sources[0]
             tests = pending if source.on is None else list(source.on)
@@ -186,19 +188,10 @@ class Evaluator:
         return frame
 
     def _join(self, left: Frame, source: Source, tests: list[Expr], outer: Outer) -> Frame:
-        if not source.relation.outer_columns.isdisjoint(left.columns):
-            raise UnsupportedError("a subquery in FROM cannot refer to totals beside it")
-        right = self.frame(source.relation, outer).settled()
-        keys = equalities(source.relation, {*left.columns, *outer}, tests)
-        ours = [list(map(_join_key, as_plain(self._values(left, outer)(one)))) for _, one in keys]
-        theirs = [
-            list(map(_join_key, as_plain(self._values(right, outer)(one)))) for one, _ in keys
-        ]
-        partners = {
-            tuple(cells[rows[0]] for cells in theirs): rows
-            for rows in aggregates.grouped(range(right.size), theirs)
-        }
-        found = [partners.get(tuple(cells[row] for cells in ours), []) for row in range(left.size)]
+        if source.relation.outer_columns.isdisjoint(left.columns):
+            right, found = self._partners(left, source.relation, tests, outer)
+        else:
+            right, found = self._for_each_row(left, source.relation, outer)
         if sum(map(len, found)) > _MOST_PAIRS:
             raise UnsupportedError(
                 f"a join of totals or public tables has over {_MOST_PAIRS:,} rows"
@@ -216,6 +209,31 @@ class Evaluator:
             pairs = [pair for pair, passes in zip(pairs, passed, strict=True) if passes]
         alone = set(range(left.size)) - {row for row, _ in pairs}
         return joined(sorted([*pairs, *((row, -1) for row in alone)]))
+
+    def _partners(
+        self, left: Frame, relation: Relation, tests: list[Expr], outer: Outer
+    ) -> tuple[Frame, list[Rows]]:
+        """The relation's rows, and for each on the left those that the equalities allow."""
+        right = self.frame(relation, outer).settled()
+        keys = equalities(relation, {*left.columns, *outer}, tests)
+        ours = [list(map(_join_key, as_plain(self._values(left, outer)(one)))) for _, one in keys]
+        theirs = [
+            list(map(_join_key, as_plain(self._values(right, outer)(one)))) for one, _ in keys
+        ]
+        partners = {
+            tuple(cells[rows[0]] for cells in theirs): rows
+            for rows in aggregates.grouped(range(right.size), theirs)
+        }
+        return right, [partners.get(tuple(c[row] for c in ours), []) for row in range(left.size)]
+
+    def _for_each_row(
+        self, left: Frame, relation: Relation, outer: Outer
+    ) -> tuple[Frame, list[Rows]]:
+        """For a relation that refers to the left. A row of NULLs shows its columns in any case."""
+        rows = ({**outer, **left.take([row]).columns} for row in range(-1, left.size))
+        frames = [self.frame(relation, row).settled() for row in rows]
+        ends = itertools.accumulate(frame.size for frame in frames)
+        return stacked_frames(frames), [range(*pair) for pair in itertools.pairwise(ends)]
 
     def _aggregate(self, relation: Aggregate, outer: Outer) -> Frame:
         frame = self.frame(relation.input, outer)

@@ -19,7 +19,8 @@ Plain = Callable[..., Expr]
 _NAMES = {
     **{name: name for name in ("count", "sum", "avg", "min", "max", "grouping", "rank", "ntile")},
     **{name: name for name in ("lag", "lead", "corr", "median", "countif", "first", "last")},
-    **{name: name for name in ("mode", "weighted_avg")},
+    **{name: name for name in ("mode", "weighted_avg", "product", "geomean")},
+    "geometric_mean": "geomean",
     "mean": "avg",
     "argmin": "arg_min",
     "argmax": "arg_max",
@@ -53,6 +54,7 @@ _RANKS = ("row_number", "rank", "dense_rank", "percent_rank", "cume_dist")
 _ONLY_WINDOWS = (*_RANKS, "ntile", "lag", "lead", "first_value", "last_value")
 _ARITY = {"count": (0, 1), "grouping": range(1, 32), "lag": (1, 2, 3), "lead": (1, 2, 3)}
 _ARITY |= dict.fromkeys(_RANKS, (0,))
+_COMPOSED = ("weighted_avg", "product", "geomean")
 _ZERO, _ONE = constant(0), constant(1)
 _NUDGE = 1e-8
 
@@ -109,7 +111,7 @@ def bind(
     args = [bound(arg) for arg in written if arg]
     pairs = name.startswith(("regr", "covar", "corr", "arg_", "weighted"))
     arity = _ARITY.get(name, (1 + pairs,))
-    if shape.distinct and name in ("count", "countif", "mode", "weighted_avg"):
+    if shape.distinct and name in ("count", "countif", "mode", *_COMPOSED):
         arity = range(1, len(args) + 1) if name == "count" else ()
     if len(args) not in arity:
         raise UnsupportedError(f"this form of {shape.text} is not supported")
@@ -128,6 +130,10 @@ def _by_plain_calls(name: str, args: list[Expr], shape: Call, plain: Plain) -> E
     if name == "weighted_avg":
         weight = apply("case", apply("is_null", args[0]), NULL, args[1])
         return apply("div", plain("sum", apply("mul", *args)), plain("sum", weight))
+    if name == "geomean":
+        return apply("exp", plain("avg", apply("ln", args[0])))
+    if name == "product":
+        return _product(args[0], shape, plain)
     if name in ("bool_or", "bool_and"):
         return plain("max" if name == "bool_or" else "min", apply("boolean", args[0]))
     if name.startswith(("var_", "stddev_", "sem")):
@@ -137,6 +143,16 @@ def _by_plain_calls(name: str, args: list[Expr], shape: Call, plain: Plain) -> E
     if name == "count" and args and all(a.op == "constant" and a is not NULL for a in args):
         return plain(name, *args) if shape.distinct else plain(name)
     return plain(name, *args)
+
+
+def _product(value: Expr, shape: Call, plain: Plain) -> Expr:
+    zeros, negatives = (
+        plain("count", condition=apply("and", shape.condition, apply(test, value, _ZERO)))
+        for test in ("eq", "lt")
+    )
+    sign = apply("sub", _ONE, apply("mul", constant(2), apply("mod", negatives, constant(2))))
+    size = apply("exp", plain("sum", apply("ln", apply("abs", value))))
+    return apply("case", apply("gt", zeros, _ZERO), constant(0.0), apply("mul", sign, size))
 
 
 def _moments(name: str, y: Expr, x: Expr, shape: Call, plain: Plain) -> Expr:

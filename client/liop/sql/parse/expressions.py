@@ -142,14 +142,7 @@ class Expressions:
         ours, theirs = ([*map(self.bind, _parts(side))] for side in (left, right))
         if len(ours) != len(theirs) or not ours:
             raise UnsupportedError(f"{text(left)[:200]} and {text(right)[:200]} differ in length")
-        tests = [
-            apply(
-                "coalesce",
-                apply("eq", a, b),
-                apply("and", apply("is_null", a), apply("is_null", b)),
-            )
-            for a, b in zip(ours, theirs, strict=True)
-        ]
+        tests = list(map(stages.same, ours, theirs))
         return apply("and", *tests) if tests[1:] else tests[0]
 
     def _condition(self, node: exp.Expr) -> Expr | None:
@@ -161,6 +154,14 @@ class Expressions:
                 return apply("not", bind(node.this))
             case exp.EQ(expression=exp.Any(this=exp.Paren(this=exp.Array() as items))):
                 return self._in_list(node.this, items.expressions)
+            case _ if type(node) in _COMPARISONS and (listed := _quantified(node.expression)):
+                (connective, items), op = listed, _COMPARISONS[type(node)]
+                value, empty = bind(node.this), constant(connective == "and")
+                return apply(connective, empty, *(apply(op, value, bind(one)) for one in items))
+            case exp.ArrayContains(this=exp.Array(expressions=items)):
+                value = bind(node.expression)
+                found = apply("coalesce", self._in_list(node.expression, items), constant(False))
+                return apply("case", apply("is_null", value), NULL, found)
             case exp.EQ(expression=exp.Any() as any_):
                 return self._among(node.this, any_.this)
             case exp.NEQ(expression=exp.All() as all_):
@@ -232,6 +233,17 @@ def _beyond_extremes(op: str, value: Expr, relation: Relation) -> Expr:
     holds = apply("or", *(apply(op, value, overall(end, own)) for end in ends))
     unsure = apply("case", apply("lt", overall("count", own), rows), NULL, constant(False))
     return apply("and", apply("gt", rows, constant(0)), apply("or", holds, unsure))
+
+
+def _quantified(node: exp.Expr) -> tuple[str, list[exp.Expr]] | None:
+    """For ANY or ALL of a list that is written out: what joins the comparisons, and the items."""
+    match node:
+        case exp.Any(this=exp.Paren(this=exp.Array(expressions=items))):
+            return "or", items
+        case exp.Anonymous(expressions=[exp.Array(expressions=items)]):
+            connective = {"some": "or", "all": "and"}.get(node.name.lower())
+            return (connective, items) if connective else None
+    return None
 
 
 def _parts(node: exp.Expr) -> list[exp.Expr]:

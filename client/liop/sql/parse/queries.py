@@ -8,13 +8,13 @@ from liop.sql.parse.expressions import Expressions
 from liop.sql.parse.joins import full, nearest
 from liop.sql.parse.scopes import CommonTable, Named, Scope, listed, pick
 from liop.sql.parse.select import Select, paging
+from liop.sql.parse.set_operations import set_operation
 from liop.sql.parse.syntax import only_arguments, quoted, read, text
 from liop.sql.plain.moments import Interval
 from liop.sql.plain.scalars import apply
 from liop.sql.refusal import UnsupportedError, spend
 from liop.sql.tree import (
     NULL,
-    Call,
     Column,
     Expr,
     Relation,
@@ -61,8 +61,9 @@ class Binder:
                 only_arguments(node, "this", "alias", "with_", *_PAGING)
                 return self._ordered(node, self.query(node.this, scope), scope)
             case exp.SetOperation():
-                only_arguments(node, "this", "expression", "distinct", "with_", *_PAGING)
-                return self._ordered(node, self._set_operation(node, scope), scope)
+                only_arguments(node, "this", "expression", "distinct", "by_name", "with_", *_PAGING)
+                sides = [self.query(node.this, scope), self.query(node.expression, scope)]
+                return self._ordered(node, set_operation(node, sides), scope)
             case exp.Values():
                 return stages.union(
                     [self._row(row.expressions or [row], scope) for row in node.expressions]
@@ -81,34 +82,6 @@ class Binder:
         select = Select(node, scope, self.query)
         order = select.order([(one.name, reference(one)) for one in relation.columns])
         return stages.sort(relation, order, paging(node))
-
-    def _set_operation(self, node: exp.SetOperation, scope: Scope) -> Relation:
-        sides = [self.query(node.this, scope), self.query(node.expression, scope)]
-        if isinstance(node, exp.Union):
-            both = stages.union(sides)
-            keys = stages.key_columns(map(reference, both.columns))
-            return stages.aggregate(both, keys, {}) if node.args.get("distinct") else both
-        if not node.args.get("distinct"):
-            raise UnsupportedError(f"{node.key.upper()} ALL is not supported")
-        # Each distinct row learns which sides have it.
-        tagged = []
-        for number, side in enumerate(sides):
-            copies = {column_for(one.name, reference(one)): reference(one) for one in side.columns}
-            tagged.append(stages.project(side, copies | {Column("side"): constant(number)}))
-        *columns, tag = (both := stages.union(tagged)).columns
-        calls = {Column(name): Call(name, (reference(tag),)) for name in ("min", "max")}
-        grouped = stages.aggregate(both, stages.key_columns(map(reference, columns)), calls)
-        if grouped.is_across_people:
-            raise UnsupportedError(
-                f"{node.key.upper()} compares one person's rows with other people's, "
-                "unless the person is one of its columns"
-            )
-        wanted = (0, int(isinstance(node, exp.Intersect)))
-        tests = [make("eq", reference(c), constant(n)) for c, n in zip(calls, wanted, strict=True)]
-        kept = stages.block([Source(grouped)], tests)
-        return stages.project(
-            kept, {column_for(c.name, reference(c)): reference(c) for c in columns}
-        )
 
     def _from(self, select: exp.Select, scope: Scope) -> tuple[list[Source], list[Expr]]:
         if not (first := select.args.get("from_")):

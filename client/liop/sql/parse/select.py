@@ -113,9 +113,15 @@ class Select:
             if item.table.lower() not in self._scope.tables:
                 raise self._scope.unknown(item)
             star, columns = read(item).this, self._scope.tables[item.table.lower()]
-        only_arguments(star, "except_")
+        only_arguments(star, "except_", "replace")
         left_out = {word(one).lower() for one in star.args.get("except_") or ()}
-        return [(name, reference(c)) for name, c in columns if name.lower() not in left_out]
+        kept = [(name, reference(c)) for name, c in columns if name.lower() not in left_out]
+        for one in star.args.get("replace") or ():
+            places = [n for n, (name, _) in enumerate(kept) if name.lower() == one.alias.lower()]
+            if len(places) != 1:
+                raise UnsupportedError("REPLACE must name one column, as in x + 1 AS x")
+            kept[places[0]] = one.alias, self._exprs.bind(one.this)
+        return kept
 
     def _condition(
         self, clause: str, alias_first: Callable[[Column], bool] = lambda _: False

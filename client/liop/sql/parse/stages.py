@@ -7,6 +7,7 @@ all the same, but would find only the pairs within one person.
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from liop.sql.plain.scalars import apply
 from liop.sql.refusal import UnsupportedError, spend
 from liop.sql.tree import (
     SUBQUERIES,
@@ -66,10 +67,30 @@ def links_people(left: Expr, right: Expr) -> bool:
     return roles in ({"person"}, {"owned"}, {"owned", "shared"})
 
 
+def same(left: Expr, right: Expr) -> Expr:
+    """NULL is the same as NULL."""
+    are_null = apply("and", apply("is_null", left), apply("is_null", right))
+    return apply("coalesce", apply("eq", left, right), are_null)
+
+
+def _plain_link(test: Expr, present: Iterable[Source]) -> Expr:
+    """A person is never NULL, so to be the same as one is to equal it, which ties a join."""
+    if test.op != "coalesce" or test.args[0].op != "eq" or test is not same(*test.args[0].args):
+        return test
+    columns = (column for source in present for column in source.relation.columns)
+    people = {reference(one) for one in columns if one.role == "person" and not one.is_optional}
+    return test.args[0] if people.intersection(test.args[0].args) else test
+
+
 def block(sources: Sequence[Source], where: Sequence[Expr]) -> Block:
+    where = [_plain_link(test, (one for one in sources if one.on is None)) for test in where]
+    sources = [
+        Source(one.relation, one.on and tuple(_plain_link(test, [one]) for test in one.on))
+        for one in sources
+    ]
     relations = [source.relation for source in sources]
     columns = [column for relation in relations for column in relation.columns]
-    made = Block(sources=list(sources), where=list(where), columns=columns, stage="public")
+    made = Block(sources=sources, where=where, columns=columns, stage="public")
     made.stage = _stage([relation.stage for relation in relations], made.exprs, made)
     if made.stage == "person":
         made.is_tied = _check_one_person(made)

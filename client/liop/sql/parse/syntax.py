@@ -32,6 +32,17 @@ class _Parser(DuckDB.parser_class):  # type: ignore[valid-type, misc]
                 raise UnsupportedError(_BAD_ARGUMENTS)
         return super().validate_expression(node, args)  # type: ignore[no-any-return]
 
+    def _parse_cube_or_rollup(self, with_prefix: bool = False) -> exp.Expr | None:
+        """sqlglot takes no condition for a key here, nor in GROUPING SETS."""
+        if with_prefix or not self._match_set((TokenType.CUBE, TokenType.ROLLUP)):
+            return super()._parse_cube_or_rollup(with_prefix)  # type: ignore[no-any-return]
+        kind = exp.Cube if self._prev.token_type is TokenType.CUBE else exp.Rollup
+        return kind(expressions=self._parse_wrapped_csv(self._parse_disjunction))
+
+    def _parse_grouping_set(self) -> exp.Expr | None:
+        nested: exp.Expr | None = self._parse_grouping_sets() or self._parse_cube_or_rollup()
+        return nested or self._parse_disjunction()
+
     def _parse_placeholder(self) -> exp.Expr | None:
         """A `?` keeps its place in the text, since the tree has its clauses in another order."""
         token, node = self._curr, super()._parse_placeholder()

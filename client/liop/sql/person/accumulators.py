@@ -6,12 +6,13 @@ from dataclasses import replace
 from liop.sql.person import circuit, numbers
 from liop.sql.person.circuit import ONE, ZERO, Gate, all_of, any_of, as_float, negate, select
 from liop.sql.person.code import Code, Statement
-from liop.sql.person.scalars import forbidden, operate
+from liop.sql.person.scalars import as_number, forbidden, operate
 from liop.sql.person.values import NUMERIC, Bounds, Value, with_domain
 from liop.sql.refusal import UnsupportedError
 from liop.sql.tree import Call
 
 _COUNT_HEADROOM = 32
+_TOTALS = ("sum", "avg", "weighted")
 
 
 def accumulate(
@@ -24,6 +25,8 @@ def accumulate(
     restart: Gate = ZERO,
 ) -> Value:
     """Takes in the row at hand, and gives the result so far. With `restart` it is the first row."""
+    if call.name in _TOTALS:
+        args = [as_number(code, arg) for arg in args]
     counts = all_of(code.guard, included)
     keeps_nulls = call.name.endswith("_value") or call.detail == "null"
     counts = all_of(counts, *(arg.known for arg in args[keeps_nulls:]))
@@ -34,7 +37,7 @@ def accumulate(
         value = Value("integer", count, ONE, Bounds(0, most_rows, 0, math.inf), 1)
         return with_domain(value, headroom=_COUNT_HEADROOM)
     value = args[0]
-    if call.name in ("sum", "avg", "weighted"):
+    if call.name in _TOTALS:
         return _total(code, start, call, args, counts, count, restart, most_rows)
     if call.name in ("min", "max", "arg_min", "arg_max") and args[-1].kind == "key":
         if not args[-1].code.is_constant:

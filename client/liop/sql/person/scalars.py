@@ -119,12 +119,14 @@ def as_numbers(code: Code, values: list[Value]) -> list[Value]:
         return values
     if not any(value.kind in ("integer", "decimal") for value in values):
         return [replace(one, is_numbered=True) if _is_quoted_number(one) else one for one in values]
-    return [
-        replace(operate(code, "integer", [value]), domain=value.listed.mapped(int))
-        if value.is_numbered
-        else value
-        for value in values
-    ]
+    return [as_number(code, value) for value in values]
+
+
+def as_number(code: Code, value: Value) -> Value:
+    """Only a numeric code changes."""
+    if not value.is_numbered:
+        return value
+    return replace(operate(code, "integer", [value]), domain=value.listed.mapped(int))
 
 
 def _is_quoted_number(value: Value) -> bool:
@@ -184,7 +186,7 @@ def unified(left: Value, right: Value) -> tuple[Value, Value]:
         return _as_timestamp(left), _as_timestamp(right)
     elif kinds <= set(NUMERIC):
         kind = "decimal" if "decimal" in kinds else "integer"
-        return _as_number(left, kind), _as_number(right, kind)
+        return _widened(left, kind), _widened(right, kind)
     else:
         raise UnsupportedError(f"{' and '.join(sorted(kinds))} values cannot be mixed")
     return replace(left, kind=kind), replace(right, kind=kind)
@@ -316,7 +318,7 @@ def _as_timestamp(value: Value) -> Value:
     return replace(calendar.timestamp(value), domain=domain)
 
 
-def _as_number(value: Value, kind: str) -> Value:
+def _widened(value: Value, kind: str) -> Value:
     domain = value.domain and value.domain.mapped(float if kind == "decimal" else int)
     denominator = numbers.denominator(value) if kind == "decimal" else 0
     return replace(value, kind=kind, domain=domain, denominator=denominator)

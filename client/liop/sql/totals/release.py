@@ -9,7 +9,7 @@ from liop.sql.person import numbers
 from liop.sql.person.circuit import ONE, Gate, all_of, as_float, negate, select
 from liop.sql.person.groups import Groups
 from liop.sql.person.relations import Relations
-from liop.sql.person.scalars import forbidden
+from liop.sql.person.scalars import as_number, forbidden
 from liop.sql.person.values import NUMERIC, Value
 from liop.sql.refusal import UnsupportedError
 from liop.sql.totals.histograms import MOST_BINS, Histogram, histogram
@@ -30,13 +30,18 @@ def release(
             "a subquery cannot add people up anew for each row of the query around it. GROUP BY "
             "the columns that the two share, and join the result"
         )
-    with relations.code.scope():
+    with (code := relations.code).scope():
         row, size = relations.rows(grouped.input, {})
         scalars = relations.scalars(row)
         keys = {column: scalars.value(expr) for column, expr in grouped.keys.items()}
         groups = Groups(keys, expects_all=grouped.expects_all)
+
+        def arguments(call: Call) -> list[Value]:
+            values = map(scalars.value, call.args)
+            return [one if call.name == "count" else as_number(code, one) for one in values]
+
         calls = {
-            column: (call, list(map(scalars.value, call.args)), scalars.holds(call.condition))
+            column: (call, arguments(call), scalars.holds(call.condition))
             for column, call in grouped.calls.items()
             if call.name != "grouping"
         }
