@@ -47,6 +47,7 @@ class SimulatedNode:
         kvm: bool = False,
         unsafe_accept_ledger: bool = False,
         drop_fed_rows: bool = False,
+        drop_fed_values: bool = False,
         parent_settings: Mapping[str, Any] | None = None,
         enclave_environment: Mapping[str, str] | None = None,
     ) -> None:
@@ -60,7 +61,7 @@ class SimulatedNode:
         self.policy = policy if isinstance(policy, Policy) else liop.load_policy(policy)
         self._data, self._options = data, options
         self._eif, self._kvm = eif, kvm
-        self._drop_fed_rows = drop_fed_rows
+        self._drop_fed_rows, self._drop_fed_values = drop_fed_rows, drop_fed_values
         self._unsafe_accept_ledger = unsafe_accept_ledger
         self._audit_log = self.state / "audit.jsonl"
         # The owner once it has unlocked, and how long the audit log was when it last looked.
@@ -90,6 +91,7 @@ class SimulatedNode:
         policy: Policy,
         *,
         drop_fed_rows: bool = False,
+        drop_fed_values: bool = False,
         keep_if_unchanged: bool = False,
     ) -> Sealed:
         """Write a new version, with the throwaway analyst added to every tool unless revoked."""
@@ -107,6 +109,7 @@ class SimulatedNode:
             self.bundle,
             options=self._options,
             drop_fed_rows=drop_fed_rows,
+            drop_fed_values=drop_fed_values,
             keep_if_unchanged=keep_if_unchanged,
             shards=self.shards,
             simulated=True,
@@ -186,6 +189,7 @@ class SimulatedNode:
             self._data,
             self.policy,
             drop_fed_rows=self._drop_fed_rows,
+            drop_fed_values=self._drop_fed_values,
             keep_if_unchanged=not self._grants_again(memory),
         )
         if self._eif:

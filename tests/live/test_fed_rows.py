@@ -202,7 +202,7 @@ def test_sealing_the_same_files_again_keeps_what_was_fed(running, start, serve, 
     command("feed", more(tmp_path, 4))
     # Without a column, and with no unlock between two seals.
     policy_file(tmp_path, columns=COLUMNS.replace('[columns.note]\ntype = "text"', ""))
-    command("seal", *start, "-o", running.bundle)
+    assert command("seal", *start, "-o", running.bundle, "--drop-fed-values")[0] == 0
     serve(*start)
     assert served(running) == [1, 2, 3, 4]
     command("feed", "--replace", more(tmp_path, 9))
@@ -212,6 +212,26 @@ def test_sealing_the_same_files_again_keeps_what_was_fed(running, start, serve, 
     policy_file(tmp_path)
     code, said = command("seal", *start, "-o", running.bundle)
     assert (code, "stored without it" in said) == (2, True)
+
+
+@pytest.mark.parametrize("name", ["seal", "fold"])
+def test_a_policy_that_stores_less_of_fed_rows_needs_a_flag(
+    running, start, command, tmp_path, name
+):
+    words = (name, *start[name == "fold" :], "-o")
+    narrower = COLUMNS.replace('[columns.note]\ntype = "text"', "")
+    policy_file(tmp_path, columns=narrower)
+    assert command(*words, shutil.copy(running.bundle, tmp_path / "unfed.liop"))[0] == 0
+    command("feed", more(tmp_path, 3))
+    before = running.bundle.read_bytes()
+    written(start[2], PRIVATE + COLUMNS)
+    code, said = command(*words, running.bundle)
+    assert (code, "the text of 'note'" in said) == (2, True)
+    policy_file(tmp_path, columns=narrower)
+    code, said = command(*words, running.bundle)
+    assert (code, "the column 'note'" in said, running.bundle.read_bytes()) == (2, True, before)
+    assert command(*words, running.bundle, "--drop-fed-values")[0] == 0
+    assert (command("unlock", running.bundle)[0], served(running)) == (0, [1, 2, 3])
 
 
 def test_whatever_would_drop_fed_rows_is_refused_until_a_flag_says_so(

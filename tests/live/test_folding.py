@@ -1,17 +1,18 @@
 """Converting stored rows for another policy, and the frozen samples of format 2."""
 
+import contextlib
 import shutil
 
 import pytest
 
 import liop
 from liop.owner.folding.on_disk import StoredBundle
-from liop.owner.folding.rows import converted, fingerprint, joined
+from liop.owner.folding.rows import converted, fingerprint, joined, require_nothing_lost
 from liop.owner.notes import decode_notes
 from liop.owner.tables import read_tables
 from liop_protocol.stored.table import PERSON
 from tests.support.bundles import opened
-from tests.support.live import COLUMNS, SCREENED, parse_policy
+from tests.support.live import COLUMNS, PRIVATE, SCREENED, parse_policy
 from tests.support.shared import ROOT
 
 V1, V2 = ROOT / "tests/samples/v1", ROOT / "tests/samples/v2"
@@ -59,6 +60,35 @@ def test_a_policy_that_needs_what_was_not_stored_is_refused(kind, reason):
     old = category("cat")
     with pytest.raises(liop.InputError, match=reason):
         converted(encoded(ROWS, old), "readings", old, policy_with(kind))
+
+
+def kind(*values, more=""):
+    return f'[columns.kind]\ntype = "category"\nvalues = {list(values)}\n{more}'
+
+
+SHOWN, SPELLED = SCREENED.format(dataset="", tool="") + COLUMNS, "max_bytes = 8"
+WINDOW = SCREENED.format(dataset="window_rows = {}", tool="") + COLUMNS
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "lost"),
+    [
+        (SHOWN + kind("cat"), SHOWN, "the column 'kind'"),
+        (SHOWN + kind("cat", "dog"), SHOWN + kind("cat"), "1 of the `values`"),
+        (SHOWN + kind("cat", "eel"), SHOWN + kind("cat"), None),
+        (SHOWN + kind("cat", more=SPELLED), SHOWN + kind("cat"), "max_bytes"),
+        (SHOWN + kind("cat", "dog", more=SPELLED), SHOWN + kind("cat", "dog"), None),
+        (SHOWN, PRIVATE + COLUMNS, "the text of 'note'"),
+        (PRIVATE + COLUMNS, PRIVATE + COLUMNS.replace('[columns.note]\ntype = "text"', ""), None),
+        (SHOWN, WINDOW.format(3), "newest 3 rows"),
+        (SHOWN, WINDOW.format(4), None),
+    ],
+    ids=lambda value: str(value)[-20:],
+)
+def test_only_a_policy_that_would_lose_something_of_fed_rows_is_refused(old, new, lost):
+    old, new = parse_policy(old), parse_policy(new)
+    with pytest.raises(liop.InputError, match=lost) if lost else contextlib.nullcontext():
+        require_nothing_lost(encoded(ROWS, old), "readings", old, new)
 
 
 def test_rows_fed_to_a_bundle_of_format_1_go_into_the_next(tmp_path):

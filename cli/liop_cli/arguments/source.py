@@ -65,6 +65,15 @@ def add_drop_argument(parser: ArgumentParser) -> None:
         action="store_true",
         help="hold the rows of DATA alone, and lose all that `liop feed` has added",
     )
+    add_drop_values_argument(parser)
+
+
+def add_drop_values_argument(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--drop-fed-values",
+        action="store_true",
+        help="keep fed rows, and lose what the policy no longer stores of them, such as a column",
+    )
 
 
 def source_options(arguments: Namespace) -> "SourceOptions":

@@ -4,6 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from liop_cli.arguments.node import add_node_arguments, node_profile
+from liop_cli.arguments.source import add_drop_values_argument
 from liop_cli.commands import Commands
 from liop_cli.commands.seal import add_bundle_arguments, add_shards_argument, report_sealed
 
@@ -23,6 +24,7 @@ def register(commands: Commands) -> None:
         action="store_true",
         help="replace BUNDLE even if it is another owner's or dataset's, and may hold fed rows",
     )
+    add_drop_values_argument(fold)
     fold.set_defaults(handler=_fold)
 
 
@@ -42,5 +44,6 @@ def _fold(arguments: Namespace) -> None:
             progress=progress,
             shards=arguments.shards,
             drop_fed_rows=arguments.drop_fed_rows,
+            drop_fed_values=arguments.drop_fed_values,
         )
     report_sealed(sealed, as_json=arguments.json)

@@ -81,6 +81,7 @@ def _seal(arguments: Namespace) -> None:
             kms_key=arguments.kms_key,
             progress=progress,
             drop_fed_rows=arguments.drop_fed_rows,
+            drop_fed_values=arguments.drop_fed_values,
             shards=arguments.shards,
             unsafe_forget_drafts=arguments.unsafe_forget_drafts,
         )

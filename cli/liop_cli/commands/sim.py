@@ -80,6 +80,7 @@ def _sim(arguments: Namespace) -> None:
         kvm=arguments.kvm,
         unsafe_accept_ledger=arguments.unsafe_accept_ledger,
         drop_fed_rows=arguments.drop_fed_rows,
+        drop_fed_values=arguments.drop_fed_values,
     ) as node:
         for warning in node.sealed.warnings:
             warn(warning)

@@ -62,6 +62,7 @@ def seal(
     kms_key: str | None = None,
     progress: Callable[[int, int], None] | None = None,
     drop_fed_rows: bool = False,
+    drop_fed_values: bool = False,
     keep_if_unchanged: bool = False,
     shards: int = 1,
     unsafe_forget_drafts: bool = False,
@@ -74,7 +75,8 @@ def seal(
     and a KMS key; `kms_key` is the ARN of another key to use with that ledger.
 
     Rows that were fed to the bundle in `output` go into the new one. If they cannot, it takes
-    `drop_fed_rows`. With `keep_if_unchanged`, a bundle of the same data and policy stays.
+    `drop_fed_rows`, and if the policy stores less of them, `drop_fed_values`.
+    With `keep_if_unchanged`, a bundle of the same data and policy stays.
     With several `shards`, each is for an enclave of its own, and one is in memory at a time.
 
     Earlier drafts that were sealed and never unlocked are charged with this bundle. If none of
@@ -98,7 +100,9 @@ def seal(
         if draft.previous and not drop_fed_rows:
             if keep_if_unchanged and (kept := draft.unchanged(contents)):
                 return kept
-            contents = _with_fed_rows(contents, Path(output), data, policy, owner)
+            contents = _with_fed_rows(
+                contents, Path(output), data, policy, owner, drops_values=drop_fed_values
+            )
         elif draft.previous:
             from liop.owner.folding import carrying, on_disk
 
@@ -136,7 +140,13 @@ def _read(
 
 
 def _with_fed_rows(
-    fresh: "Contents", output: Path, data: TablesData, policy: Policy, owner: SecretKey
+    fresh: "Contents",
+    output: Path,
+    data: TablesData,
+    policy: Policy,
+    owner: SecretKey,
+    *,
+    drops_values: bool,
 ) -> "Contents":
     from liop.owner.folding import carrying, on_disk
 
@@ -147,7 +157,13 @@ def _with_fed_rows(
             f"rows were fed to {output}, and its batches are not on this machine. To keep "
             "them, make the bundle with `liop fold`. To lose them, pass --drop-fed-rows"
         )
-    return carrying.carry(stored, fresh, policy, lambda old: read_tables(data, old, owner).tables)
+    return carrying.carry(
+        stored,
+        fresh,
+        policy,
+        lambda old: read_tables(data, old, owner).tables,
+        drops_values=drops_values,
+    )
 
 
 def fold(
@@ -162,6 +178,7 @@ def fold(
     progress: Callable[[int, int], None] | None = None,
     shards: int | None = None,
     drop_fed_rows: bool = False,
+    drop_fed_values: bool = False,
 ) -> Sealed:
     """Seal the rows that a node serves, fed ones included. The other arguments are `seal`'s.
 
@@ -193,8 +210,8 @@ def fold(
         if cut := draft.cut_into(
             len(session.manifest.data_commitments) if shards is None else shards
         ):
-            return await served_into(cut, session, policy)
-        return await served_contents(session, policy)
+            return await served_into(cut, session, policy, drops_values=drop_fed_values)
+        return await served_contents(session, policy, drops_values=drop_fed_values)
 
     with draft:
         try:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from liop.connection.arrays import OneVersion
 from liop.connection.sessions import Session
-from liop.owner.folding.rows import Rows, mixed
+from liop.owner.folding.rows import Rows, compared_arrays, marks_of, mixed
 from liop_protocol.errors import InputError
 from liop_protocol.stored import table as layout
 from liop_protocol.stored.policy import Policy
@@ -28,7 +28,7 @@ _LONGEST_RUN, _INNER_RUN = 64, 16
 async def fetch(session: Session, policy: Policy, name: str) -> list[Rows]:
     """One part for each shard. Public sizes alone decide these calls."""
     spec, parts = policy.tables[name], []
-    widths = _compared(policy, name)
+    widths = compared_arrays(spec)
     for shard in range(len(session.manifest.data_commitments)):
         version = OneVersion(shard, may_grow=not spec.window_rows)
         values = {one: memoryview(await version.read(session, name, one)) for one in widths}
@@ -40,8 +40,9 @@ async def fetch(session: Session, policy: Policy, name: str) -> list[Rows]:
 def refuse_repeats(new: Rows, served: Sequence[Rows], policy: Policy, name: str) -> None:
     # The shards took the rows in turns, and only in that order do a file's runs show.
     order = np.argsort(np.concatenate([np.arange(part.rows) for part in served]), kind="stable")
-    old = np.concatenate([_marks(part, policy, name) for part in served])[order]
-    if count := repeated_rows(_marks(new, policy, name), old):
+    spec = policy.tables[name]
+    own, *parts = (marks_of(part, spec, layout.arrays(spec)) for part in (new, *served))
+    if count := repeated_rows(own, np.concatenate(parts)[order]):
         raise InputError(
             f"{name} already has {count:,} of these {new.rows:,} rows, which would count twice, so "
             "nothing was stored. Feed only the new rows, or the whole table with --replace. If "
@@ -112,17 +113,3 @@ def _starts_with_a_rare_run(new: Marks, old: Marks) -> bool:
     # In a table that has repeats already, no run is rare.
     is_varied = np.unique(new[:length]).size > _LONGEST_RUN // 2
     return is_varied or _twins(np.sort(runs)) < _CHANCE * runs.size
-
-
-def _compared(policy: Policy, name: str) -> dict[str, int]:
-    """Free text is left out, since its size is not padded."""
-    spec = policy.tables[name]
-    texts = [field for field, column in spec.columns.items() if layout.has_strings(column)]
-    return {array: width for array, width in layout.arrays(spec).items() if array not in texts}
-
-
-def _marks(table: Rows, policy: Policy, name: str) -> Marks:
-    marks = np.ones(table.rows, "<u8")
-    for array, width in _compared(policy, name).items():
-        marks = mixed(marks, np.frombuffer(table.values[array], f"<u{width}", table.rows))
-    return marks

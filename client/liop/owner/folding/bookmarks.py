@@ -12,11 +12,10 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from liop.owner.folding.rows import Rows, joined, mixed
+from liop.owner.folding.rows import Rows, joined, marks_of
 from liop.owner.notes import Followed, Notes, may_be_of
 from liop_protocol import limits
 from liop_protocol.errors import InputError
-from liop_protocol.stored import table as layout
 from liop_protocol.stored.batch import Bookmark
 from liop_protocol.stored.policy import Policy
 
@@ -104,13 +103,9 @@ def _compare(
 def _marks(
     table: Rows, policy: Policy, name: str, fields: Collection[str] | None = None
 ) -> NDArray[Any]:
-    """Text is left out: each table numbers its own, and may not have kept it."""
-    spec, marks = policy.tables[name], np.ones(table.rows, "<u8")
-    for field in sorted(spec.columns if fields is None else fields):
-        if not layout.has_strings(spec.columns[field]):
-            width = layout.arrays(spec)[field]
-            marks = mixed(marks, np.frombuffer(table.values[field], f"<u{width}", table.rows))
-    return marks
+    """Sorted, since notes hold these marks and a later policy may order its columns anew."""
+    spec = policy.tables[name]
+    return marks_of(table, spec, sorted(spec.columns if fields is None else fields))
 
 
 def _sample(marks: NDArray[Any]) -> bytes:

@@ -11,7 +11,15 @@ from liop import limits
 from liop.owner.folding.bookmarks import Side, with_bookmarks
 from liop.owner.folding.lookups import changed_lookup
 from liop.owner.folding.on_disk import StoredBundle
-from liop.owner.folding.rows import Rows, completed, converted, encoding_of, fingerprint, joined
+from liop.owner.folding.rows import (
+    Rows,
+    completed,
+    converted,
+    encoding_of,
+    fingerprint,
+    joined,
+    require_nothing_lost,
+)
 from liop.owner.folding.sources import changed_key
 from liop.owner.links import pseudonyms_in
 from liop.owner.notes import Notes, decode_notes
@@ -64,7 +72,9 @@ def may_hold_fed_rows(stored: StoredBundle) -> bool:
     return bool(notes and notes.fed_tables)
 
 
-def carry(stored: StoredBundle, fresh: Contents, policy: Policy, reread: Reread) -> Contents:
+def carry(
+    stored: StoredBundle, fresh: Contents, policy: Policy, reread: Reread, *, drops_values: bool
+) -> Contents:
     """`fresh` has the rows of the owner's files."""
     seen = glance(stored)
     if seen is None or seen.policy.dataset.name != policy.dataset.name:
@@ -79,11 +89,11 @@ def carry(stored: StoredBundle, fresh: Contents, policy: Policy, reread: Reread)
         # It may never have been served, because a feed went on writing to the one before it.
         further = (stored.fed_further(*entry) for entry in reversed(earlier.items()))
         if older := next(filter(None, further), None):
-            carried = carry(older, fresh, policy, reread)
+            carried = carry(older, fresh, policy, reread, drops_values=drops_values)
             folded = descending_from(earlier | carried.notes.folded, stored.signed.hash, 0)
             return Contents(carried.tables, replace(carried.notes, folded=folded), carried.warnings)
     if stored.was_fed or (notes and notes.fed_tables):
-        return _with_fed_rows(stored, earlier, fresh, policy, reread)
+        return _with_fed_rows(stored, earlier, fresh, policy, reread, drops_values=drops_values)
     folded = descending_from(earlier, stored.signed.hash, 0)
     kept = replace(fresh.notes, folded=folded)
     if notes and notes.bookmarks:
@@ -166,7 +176,13 @@ def _require_links_kept(before: Side, tables: dict[str, Rows], policy: Policy, n
 
 
 def _with_fed_rows(
-    stored: StoredBundle, earlier: dict[str, int], fresh: Contents, policy: Policy, reread: Reread
+    stored: StoredBundle,
+    earlier: dict[str, int],
+    fresh: Contents,
+    policy: Policy,
+    reread: Reread,
+    *,
+    drops_values: bool,
 ) -> Contents:
     if stored.manifest.shards or not fresh.tables:
         raise InputError(
@@ -196,12 +212,15 @@ def _with_fed_rows(
         fed.append(name)
         sealed_rows = files[name].rows
         if fingerprint(joined([table], old, name, 0, sealed_rows), old, name) == own:
-            added = converted(joined([table], old, name, sealed_rows), name, old, policy)
+            only_fed = joined([table], old, name, sealed_rows)
+            added = converted(only_fed, name, old, policy)
             tables[name] = joined([fresh.tables[name], added], policy, name)
             warnings.append(f"{name} keeps the {added.rows:,} rows that were fed to it")
         else:
-            tables[name] = converted(table, name, old, policy)
+            only_fed, tables[name] = table, converted(table, name, old, policy)
             warnings.append(f"{name} keeps the {table.rows:,} rows that feeding left in it")
+        if not drops_values:
+            require_nothing_lost(only_fed, name, old, policy)
     for name in fed:
         _require_links_kept(before, tables, policy, name)
     folded = descending_from(earlier, stored.signed.hash, count)

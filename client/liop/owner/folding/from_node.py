@@ -9,7 +9,14 @@ from liop.connection.sessions import Session
 from liop.owner.folding.bookmarks import Side, with_bookmarks
 from liop.owner.folding.carrying import Contents, descending_from
 from liop.owner.folding.lookups import require_unchanged
-from liop.owner.folding.rows import Rows, completed, converted, encoding_of, fingerprint
+from liop.owner.folding.rows import (
+    Rows,
+    completed,
+    converted,
+    encoding_of,
+    fingerprint,
+    require_nothing_lost,
+)
 from liop.owner.folding.sources import changed_key
 from liop.owner.notes import Notes, decode_notes
 from liop.owner.reading import stored_options
@@ -25,7 +32,9 @@ from liop_protocol.stored.table import Table, arrays, has_strings
 _STILL_FED = "rows are still being fed; stop the feeds until the new bundle is served"
 
 
-async def served_contents(session: Session, policy: Policy, shard: int | None = None) -> Contents:
+async def served_contents(
+    session: Session, policy: Policy, shard: int | None = None, *, drops_values: bool
+) -> Contents:
     """What the node serves, or one of its shards, as `policy` seals it."""
     old, version = reading_policy(session.manifest), OneVersion(shard)
     if absent := policy.tables.keys() - old.tables.keys():
@@ -75,16 +84,22 @@ async def served_contents(session: Session, policy: Policy, shard: int | None = 
         lookups=notes.lookups,
         folded=descending_from(notes.folded, signed.hash, position.head.number),
     )
+    for name in () if drops_values else kept.fed_tables:
+        # One shard never has the fingerprint of the whole table.
+        if position.head.number or name in notes.fed_tables:
+            require_nothing_lost(served[name], name, old, policy)
     before, after = Side(served if shard is None else {}, old, notes), Side(tables, policy, kept)
     kept = with_bookmarks(before, after, position.bookmarks, tables)
     return Contents(completed(tables, old, policy), kept, warnings)
 
 
-async def served_into(shards: Shards, session: Session, policy: Policy) -> Contents:
+async def served_into(
+    shards: Shards, session: Session, policy: Policy, *, drops_values: bool
+) -> Contents:
     """Holds one of the node's shards at a time. The contents have no tables."""
     first = None
     for shard in range(len(session.manifest.data_commitments)):
-        contents = await served_contents(session, policy, shard)
+        contents = await served_contents(session, policy, shard, drops_values=drops_values)
         first = first or contents.notes
         if contents.notes.folded != first.folded:
             raise InputError(_STILL_FED)

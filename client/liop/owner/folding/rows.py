@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -54,6 +54,20 @@ def mixed(marks: NDArray[Any], cells: NDArray[Any]) -> NDArray[Any]:
     product: NDArray[Any] = (marks ^ cells) * _MIXER
     product ^= product >> np.uint64(32)
     return product
+
+
+def compared_arrays(spec: TableSpec) -> dict[str, int]:
+    """Free text is left out: each table numbers its own, may not have kept it, and pads none."""
+    texts = [field for field, column in spec.columns.items() if layout.has_strings(column)]
+    return {array: width for array, width in layout.arrays(spec).items() if array not in texts}
+
+
+def marks_of(table: Rows, spec: TableSpec, arrays: Iterable[str]) -> NDArray[Any]:
+    """A hash of each row's cells in those of `arrays` that are compared, in that order."""
+    marks, widths = np.ones(table.rows, "<u8"), compared_arrays(spec)
+    for array in filter(widths.__contains__, arrays):
+        marks = mixed(marks, np.frombuffer(table.values[array], f"<u{widths[array]}", table.rows))
+    return marks
 
 
 def joined(
@@ -121,6 +135,40 @@ def converted(table: Rows, name: str, old: Policy, new: Policy) -> Rows:
     if spec.belongs_to:  # `completed` finds these anew if a link has changed
         values[layout.PERSON] = table.values.get(layout.PERSON, memoryview(bytes(8 * table.rows)))
     return Table(table.rows, table.rows, values, strings)
+
+
+def require_nothing_lost(fed: Rows, name: str, old: Policy, new: Policy) -> None:
+    """Fed rows may exist nowhere else, and `converted` keeps only what `new` stores."""
+    if lost := list(_losses(fed, name, old, new)):
+        raise InputError(
+            f"{name} has rows that were fed, and this policy would discard {'; '.join(lost)}. To "
+            "keep that, put the earlier policy back. To lose only that, pass --drop-fed-values"
+        )
+
+
+def _losses(table: Rows, name: str, old: Policy, new: Policy) -> Iterator[str]:
+    before, spec = old.tables[name], new.tables[name]
+    had_text, has_text = texts_kept(old, name), texts_kept(new, name)
+    for field, was in before.columns.items():
+        if not (column := spec.columns.get(field)):
+            if field in had_text or was.max_bytes or not layout.has_strings(was):
+                yield f"the column {field!r}"
+            continue
+        is_spelled = field not in has_text
+        if field in had_text and is_spelled:
+            yield f"the text of {field!r}, which only a screened tool keeps"
+        if was.type == "category" and not was.forbidden:
+            used = np.unique(np.frombuffer(table.values[field], "<u2", table.rows)).tolist()
+            labels = {was.labels[code] for code in used if code != layout.MISSING_CATEGORY}
+            is_spelled = OTHER in labels
+            if gone := labels.difference(column.labels):
+                yield f"{len(gone):,} of the `values` of {field!r}"
+        if is_spelled and column.max_bytes < was.max_bytes:
+            yield f"the text that `max_bytes` kept of {field!r}"
+    if before.belongs_to and not spec.belongs_to:
+        yield "the person whom `belongs_to` found for each row"
+    if spec.window_rows and spec.window_rows < min(table.rows, before.window_rows or table.rows):
+        yield f"all but the newest {spec.window_rows:,} rows"
 
 
 def _lack(old: Column | None, new: Column) -> str | None:
