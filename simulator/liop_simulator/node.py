@@ -20,6 +20,7 @@ from liop.owner.tables import TablesData
 from liop_protocol.errors import InputError, LiopError
 from liop_protocol.stored.policy import Policy
 from liop_protocol.unmeasured.address import split_address
+from liop_protocol.unmeasured.feed_folder import FOLDER_SUFFIX
 from liop_simulator import qemu
 from liop_simulator.authority import Authority
 from liop_simulator.nsm import SIMULATED_PCR0
@@ -199,8 +200,19 @@ class SimulatedNode:
             self.enclave_socket, self._pcr0 = self._guest.socket_path, self._guest.pcrs[0]
         self._start_parent()
         self.unlock()
+        self._require_batches()
         self._profile("owner.key").save(self.owner_profile)
         self._profile("analyst.key").save(self.profile)
+
+    def _require_batches(self) -> None:
+        """A node that lacks a batch is unlocked all the same, and then refuses every query."""
+        try:
+            liop.Feed(self._profile("owner.key")).close()  # it asks where the batches end
+        except liop.RefusedError as error:
+            raise InputError(
+                f"the node is not ready: {error}. Put the batches back in "
+                f"{self.bundle}{FOLDER_SUFFIX}; or, to lose all fed rows, pass --drop-fed-rows"
+            ) from None
 
     def _grants_again(self, memory: LedgerMemory) -> bool:
         """Revoking and granting leave the policy as it was, and only a new version admits again."""

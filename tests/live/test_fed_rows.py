@@ -21,7 +21,7 @@ from liop_protocol.session.messages import AppendBatch
 from liop_protocol.stored.batch import Bookmark
 from liop_protocol.stored.table import PERSON
 from liop_simulator.node import SimulatedNode
-from tests.support.live import COLUMNS, PRIVATE, SCREENED, eventually, readings
+from tests.support.live import COLUMNS, PRIVATE, SCREENED, eventually, readings, screened_policy
 
 SOURCE = """
 [source]
@@ -338,6 +338,61 @@ def test_rows_fed_after_a_fold_are_recovered_from_a_restarted_node(
     shutil.copy(own, running.bundle)
     assert (command("unlock", own)[0], served(running)) == (0, [1, 2, 3])
     assert list(tmp_path.glob("own.liop.kept/*/bundle")) == [Path(kept)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["fed", "unfed", "sealed to drop rows"])
+def test_a_restarted_node_goes_back_only_if_no_fed_row_is_lost(tmp_path, how):
+    policy, older, later = screened_policy(), tmp_path / "older", tmp_path / "later"
+    drops = how == "sealed to drop rows"
+    with SimulatedNode(readings(1, 2), policy, tmp_path / "state", drop_fed_rows=drops) as node:
+
+        def feed(load):
+            with liop.Feed(node.owner_profile) as one:
+                one.append(readings(load))
+
+        def restart_on(bundle, *flags):
+            shutil.copy(bundle, node.bundle)
+            node._start_enclave()
+            words = ["--profile", str(node.owner_profile), "--unsafe-allow-simulated", *flags]
+            eventually(lambda: assert_equal(main(["unlock", str(bundle), *words]) in (0, 3), True))
+
+        own = [1, 2, 3] if how == "fed" else [1, 2]
+        if how == "fed":
+            feed(3)
+        shutil.copy(node.bundle, older)
+        node.seal(readings(1, 2), policy)
+        shutil.copy(node.bundle, later)
+        node.unlock()
+        restart_on(older)
+        assert served(node) == own
+        restart_on(later)
+        feed(4)
+        restart_on(older)
+        with pytest.raises(liop.RefusedError, match="a later bundle has taken"):
+            node.unlock()
+        restart_on(later)
+        assert served(node) == [*own, 4]
+        restart_on(older, "--drop-fed-rows")
+        assert served(node) == own
+        liop.fold(node.owner_profile, policy, node.bundle)
+        with liop.Owner(node.owner_profile) as owner:
+            owner.unlock(node.bundle, unsafe_allow_simulated=True, drop_fed_rows=True)
+        feed(5)
+        assert served(node) == [*own, 5]
+
+
+@pytest.mark.slow
+def test_a_simulation_that_lacks_a_batch_is_not_ready(tmp_path):
+    start = (readings(1, 2), screened_policy(), tmp_path)
+    with SimulatedNode(*start) as node, liop.Feed(node.owner_profile) as feed:
+        feed.append(readings(3))
+    next(tmp_path.rglob("*1.batch")).unlink()
+    with pytest.raises(liop.InputError, match="not ready.*batch 1"), SimulatedNode(*start):
+        pass
+    assert not node.profile.exists()
+    with SimulatedNode(*start, drop_fed_rows=True) as node:
+        assert served(node) == [1, 2]
 
 
 def test_a_bookmark_does_not_outlive_a_change_of_the_sealed_files(running, start, serve):

@@ -43,6 +43,11 @@ def register(commands: Commands) -> None:
         help="send the key although the profile's root is not AWS's",
     )
     add_accept_ledger_argument(unlock)
+    unlock.add_argument(
+        "--drop-fed-rows",
+        action="store_true",
+        help="serve BUNDLE although it lacks rows that were fed to another",
+    )
     unlock.set_defaults(handler=_unlock)
 
 
@@ -106,6 +111,7 @@ def _unlock(arguments: Namespace) -> None:
             arguments.bundle,
             unsafe_allow_simulated=arguments.unsafe_allow_simulated,
             unsafe_accept_ledger=arguments.unsafe_accept_ledger,
+            drop_fed_rows=arguments.drop_fed_rows,
         )
     summary = {"unlocked": manifest.dataset.name, "version": manifest.dataset_version}
     (print_json if arguments.json else print_fields)(summary)

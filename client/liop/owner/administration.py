@@ -108,8 +108,12 @@ class Owner(CopiedApart):
         *,
         unsafe_allow_simulated: bool = False,
         unsafe_accept_ledger: bool = False,
+        drop_fed_rows: bool = False,
     ) -> Manifest:
-        """Attest the enclave, then send it the key to this bundle, which the parent must hold."""
+        """Attest the enclave, then send it the key to this bundle, which the parent must hold.
+
+        A bundle that lacks rows which another was fed is served only with `drop_fed_rows`.
+        """
         if self._profile.simulated_root_sha256 and not unsafe_allow_simulated:
             raise InputError(
                 "the profile trusts a root other than AWS's, so whoever runs that node would get "
@@ -129,7 +133,7 @@ class Owner(CopiedApart):
             self._profile.replace(min_dataset_version=0), self._key, self._connection.timeout
         )
         seen, recipients = self._seen(unsafe_accept_ledger), set()
-        request = Unlock(signed.hash, data_key(self._key, signed), seen)
+        request = Unlock(signed.hash, data_key(self._key, signed), seen, drop_fed_rows)
 
         async def send(session: Session) -> None:
             # Else the parent could feign a lost session, and so keep a second enclave unlocked.
@@ -154,7 +158,8 @@ class Owner(CopiedApart):
             raise RefusedError(error.rule, f"{error}. {advice}") from None
         finally:
             connection.close()
-        if not unsafe_accept_ledger:  # else no ledger has shown that they are not needed
+        # With either flag, no ledger has shown that they are not needed.
+        if not (unsafe_accept_ledger or drop_fed_rows):
             kept_bundles.forget_unfed(Path(bundle), manifest, self._memory)
         return manifest
 

@@ -84,22 +84,31 @@ class Feed:
                 self.head = self._run_after = Mark(number, saved.hashes[-_HASH_BYTES:])
                 self._checkpoints += 1
 
-    async def take_over(self, ledger: Ledger) -> None:
-        """Refuse to serve a bundle that lacks rows which the last one was fed."""
-        own = self._manifest_hash.hex()
+    async def take_over(self, ledger: Ledger, *, drops_rows: bool) -> None:
+        """Refuse to serve a bundle that lacks rows which another was fed, unless `drops_rows`."""
+        own, known = self._manifest_hash.hex(), ledger.accounts.batches
+        if own in known:
+            successors = list(known.values())[list(known).index(own) + 1 :]
+            if any(one.number for one in successors) and not drops_rows:
+                raise RefusedError(Rule.BAD_REQUEST, batches.SUPERSEDED)
+            return
+
+        def is_older(accounts: Accounts) -> bool:
+            return ledger.dataset_version < list(accounts.fed_versions.values())[-1]
 
         def decide(accounts: Accounts) -> Event:
             last = list(accounts.batches.values())[-1]
             # At number 0, a hash says that the bundle itself holds rows that were once fed.
-            if self._folded is None or not last.hash:
+            # A seal that drops fed rows speaks only of the bundles before it.
+            if not last.hash or (self._folded is None and (drops_rows or not is_older(accounts))):
                 return Event(decision="fed", batch=FedBatch(own, 0, ""))
-            if self._folded.get(last.manifest_hash, -1) >= last.number:
+            if drops_rows or (self._folded or {}).get(last.manifest_hash, -1) >= last.number:
                 return Event(decision="fed", batch=FedBatch(own, 0, own))
             return Event(decision="refused", rule=Rule.BAD_REQUEST)
 
-        is_new = ledger.accounts.batches and own not in ledger.accounts.batches
-        if is_new and (await ledger.record(decide)).entry.event.rule:
-            raise RefusedError(Rule.BAD_REQUEST, batches.WOULD_DROP_ROWS)
+        if known and (await ledger.record(decide)).entry.event.rule:
+            cause = batches.SUPERSEDED if is_older(ledger.accounts) else batches.WOULD_DROP_ROWS
+            raise RefusedError(Rule.BAD_REQUEST, cause)
 
     async def version(self, ledger: Ledger) -> Version:
         """The table, with at least every batch that `ledger` is known to name."""

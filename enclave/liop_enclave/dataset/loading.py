@@ -60,7 +60,7 @@ class Loader:
         async def owners_key(_: Header) -> bytes:
             return request.data_key
 
-        await self._load(owners_key, check, request.seen)
+        await self._load(owners_key, check, request.seen, drops_rows=request.drops_fed_rows)
 
     async def load_with_kms(self) -> None:
         """The parent may call this at any time, with any bundle, and reads what it raises.
@@ -80,7 +80,7 @@ class Loader:
                 raise RefusedError(Rule.LOCKED, "the bundle names no KMS key; see `liop unlock`")
 
         try:
-            await self._load(kms_key, check, seen={})
+            await self._load(kms_key, check, seen={}, drops_rows=False)
         except LiopError as error:
             raise FaultError(Fault.FAILED, str(error)) from None
 
@@ -93,6 +93,8 @@ class Loader:
         get_key: Callable[[Header], Awaitable[bytes]],
         check: Callable[[Header, Manifest], None],
         seen: Mapping[str, SeenHead],
+        *,
+        drops_rows: bool,
     ) -> None:
         async with self._lock:
             handle = codec.decode(await self._parent(Method.BUNDLE_OPEN, b""), int, "a handle")
@@ -121,7 +123,7 @@ class Loader:
             try:
                 await dataset.prepare()
                 await self._open_ledgers(dataset, seen)
-                await feed.take_over(dataset.ledger_for(None))
+                await feed.take_over(dataset.ledger_for(None), drops_rows=drops_rows)
             except BaseException:
                 await dataset.pool.close()
                 raise

@@ -40,6 +40,8 @@ class Accounts(msgspec.Struct):
     grants: MutableMapping[Account, int] = {}
     grant_ids: MutableMapping[str, None] = {}
     batches: MutableMapping[str, FedBatch] = {}
+    # The dataset's version in each bundle that `batches` names.
+    fed_versions: MutableMapping[str, int] = {}
     # The last version of the dataset that is closed to an agent, on one tool or on all.
     revocations: MutableMapping[Account, int] = {}
 
@@ -58,7 +60,7 @@ class Accounts(msgspec.Struct):
     def revoked_through(self, agent: str | None, tool: str | None) -> int:
         return max(self.revocations.get(Account(agent, scope), -1) for scope in (tool, None))
 
-    def apply(self, event: Event) -> None:
+    def apply(self, event: Event, dataset_version: int = 0) -> None:
         if event.decision == "charged":
             for field in event.fields:
                 self._spend(Account(event.agent, event.tool, field, event.session), 1)
@@ -83,6 +85,7 @@ class Accounts(msgspec.Struct):
             last = self.last_batch(event.batch.manifest_hash)
             if last is None or event.batch.number > last.number:
                 self.batches[event.batch.manifest_hash] = event.batch
+                self.fed_versions[event.batch.manifest_hash] = dataset_version
 
     def draft(self) -> "Accounts":
         """A view whose changes do not reach these accounts."""

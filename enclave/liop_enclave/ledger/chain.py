@@ -209,7 +209,7 @@ class Ledger:
                 event=event,
             )
             if accounts is not self.accounts:
-                accounts.apply(event)
+                accounts.apply(event, self.dataset_version)
             records.append(seal_entry(self._key, entry))
             previous = record_hash(records[-1])
             written.append(Written(entry, previous))
@@ -228,7 +228,7 @@ class Ledger:
         return refusal
 
     def _advance(self, written: Written) -> None:
-        self.accounts.apply(written.entry.event)
+        self.accounts.apply(written.entry.event, written.entry.dataset_version)
         self.books.length += 1
         self.books.head = written.hash
         self.books.last_time_ms = written.entry.time_ms

@@ -72,6 +72,7 @@ class Unlock(Record, frozen=True, tag="unlock"):
     manifest_hash: Bytes32
     data_key: Bytes32
     seen: dict[Text, SeenHead] = {}  # by chain: nothing is served unless each still has its head
+    drops_fed_rows: bool = False  # serve it although it lacks rows that another bundle was fed
 
 
 class AskSpending(Record, frozen=True, tag="spending"):

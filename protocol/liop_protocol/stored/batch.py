@@ -23,6 +23,10 @@ WOULD_DROP_ROWS = (
     "this bundle lacks rows that were fed to the one before it. Stop the feeds, and make the "
     "bundle with `liop fold`; or, to lose those rows, seal it with --drop-fed-rows"
 )
+SUPERSEDED = (
+    "a later bundle has taken this one's place, and has fed rows that this one lacks. Serve the "
+    "later one; or, to go without those rows, unlock with --drop-fed-rows"
+)
 
 BATCH_NONCE = bytes(12)  # each key seals one batch
 
