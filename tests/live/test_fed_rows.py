@@ -179,6 +179,24 @@ def test_a_fold_cannot_choose_or_read_the_rows_anew(running, serve, command, tmp
     assert command("fold", "--policy", policy_file(tmp_path, same), "-o", output)[0] == 0
 
 
+def test_a_fold_keeps_nobody_who_has_left_the_sealed_file(running, start, command, tmp_path):
+    def fold(rows, *flags):
+        written(start[0], "host,load,note\n" + rows)
+        return command("fold", *start[1:], "-o", tmp_path / "folded.liop", *flags)
+
+    command("feed", more(tmp_path, 3))
+    for rows in ("a,1,x\n", "b,2,y\n", "a,1,x\nb,2,\n", "a,1,x\nb,2,y\nh,3,z\ni,4,z\n", "?"):
+        code, said = fold(rows)
+        assert (code, "start.csv has changed" in said, "--replace" in said) == (2, True, True)
+    assert fold("a,1.0,x\r\nb,2.0,y\r\n")[0] == 0
+    assert fold("b,2,y\nh,3,z\n", "--unsafe-ignore-changed-files")[0] == 0
+    assert command("feed", "--replace", start[0])[0] == 0
+    assert fold("b,2,y\nh,3,z\n")[0] == 0
+    assert fold("b,2,y\n")[0] == 2
+    start[0].unlink()
+    assert command("fold", *start[1:], "-o", running.bundle)[0] == 0
+
+
 def test_a_seal_cannot_read_the_fed_rows_anew(running, start, command, tmp_path):
     assert command("feed", more(tmp_path, -999))[0] == 0
     code, said = command("seal", *start, "--missing=-999", "-o", running.bundle)
@@ -472,12 +490,14 @@ def test_several_tables_are_sealed_fed_and_folded(running, serve, command, tmp_p
         next(feed.follow(unnamed, from_start=True, table="labs"))
         feed.replace({"visits": [{"visit": 3, "who": "b"}]})
         feed.append({"labs": [{"visit": 3, "level": 5}]})
-    for _ in range(2):
+    for is_first in (True, False):
         assert (served(running, "level", "labs"), people_of_labs()) == (
             [1, 2, 3, 4, 4, 5],
             "bcacab",
         )
-        assert command("fold", "--policy", policy, "-o", running.bundle)[0] == 0
+        # The fed files were written over the sealed ones.
+        flags = ["--unsafe-ignore-changed-files"] * is_first
+        assert command("fold", "--policy", policy, "-o", running.bundle, *flags)[0] == 0
         assert command("unlock", running.bundle)[0] == 0
 
 

@@ -139,6 +139,9 @@ def test_a_followed_file_may_be_the_sealed_one(clinic):
     clinic.seal()
     assert clinic.follow(1, 2, from_start=False, name="visits") == [1, 2]
     assert clinic.follow(1, 2, 3, from_start=False, name="visits") == [1, 2, 3]
+    clinic.write("visits", 1, 2, 3, 4)
+    clinic.fold()
+    assert clinic.follow(1, 2, 3, 4, from_start=False, name="visits") == [1, 2, 3, 4]
 
 
 def test_following_stops_if_some_of_its_next_rows_were_sealed(clinic):
@@ -160,8 +163,8 @@ def test_fed_rows_are_not_carried_past_a_changed_lookup_file(clinic, linked):
     clinic.write("visits", 2)
     with clinic.feed() as feed:
         feed.append({"visits": clinic.files("visits" if linked else "visits optout")})
-    clinic.fold(policy)
     clinic.write("visits", 1)
+    clinic.fold(policy)
     clinic.write("optout", 9, 2)
     for keeps in (False, True):
         with pytest.raises(liop.InputError, match="file optout.*--drop-fed-rows"):

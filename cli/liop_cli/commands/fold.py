@@ -25,6 +25,11 @@ def register(commands: Commands) -> None:
         help="replace BUNDLE even if it is another owner's or dataset's, and may hold fed rows",
     )
     add_drop_values_argument(fold)
+    fold.add_argument(
+        "--unsafe-ignore-changed-files",
+        action="store_true",
+        help="keep the rows in service although the file that they were sealed from has changed",
+    )
     fold.set_defaults(handler=_fold)
 
 
@@ -45,5 +50,6 @@ def _fold(arguments: Namespace) -> None:
             shards=arguments.shards,
             drop_fed_rows=arguments.drop_fed_rows,
             drop_fed_values=arguments.drop_fed_values,
+            unsafe_ignore_changed_files=arguments.unsafe_ignore_changed_files,
         )
     report_sealed(sealed, as_json=arguments.json)

@@ -12,11 +12,13 @@ from liop_protocol.stored.padding import padded
 
 # Of a bookmark's `inode`. The tag of its table follows them.
 INODE_BYTES = 16
+# Among a table's lookups, the key of the file whose own rows were sealed.
+MAIN_FILE = ""
 _ENTRY_BYTES = 512  # more than a bookmark takes, or all that feeding adds for one table
 
 
 class Lookup(Record, frozen=True):
-    """A file that a `select` joins or looks things up in."""
+    """A file that a `select` joins or looks things up in, or the table's main file."""
 
     path: bytes
     hash: bytes
@@ -46,6 +48,11 @@ class Notes(Record, frozen=True, kw_only=True):
     lookups: dict[str, dict[str, Lookup]] = {}
     followed: dict[str, Followed] = {}
     padding: tuple[bytes, ...] = ()
+
+    def lookup_hashes(self, table: str) -> set[tuple[str, bytes]]:
+        """Without the main file, through which no fed row passes."""
+        own = self.lookups.get(table, {})
+        return {(stem, one.hash) for stem, one in own.items() if stem != MAIN_FILE}
 
 
 def table_tag(table: str) -> bytes:

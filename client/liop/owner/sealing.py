@@ -179,14 +179,17 @@ def fold(
     shards: int | None = None,
     drop_fed_rows: bool = False,
     drop_fed_values: bool = False,
+    unsafe_ignore_changed_files: bool = False,
 ) -> Sealed:
     """Seal the rows that a node serves, fed ones included. The other arguments are `seal`'s.
 
     By default the bundle has as many shards as the one in service. The bundle in `output` is
     kept beside it. `drop_fed_rows` only allows that to be one of another owner or dataset.
+    If the file that a table was sealed from now has other rows than those in service, it takes
+    `unsafe_ignore_changed_files`.
     """
     extras.require("owner", "duckdb")
-    from liop.owner.folding.from_node import served_contents, served_into
+    from liop.owner.folding.from_node import Folding, served_contents, served_into
 
     policy = policy if isinstance(policy, Policy) else load_policy(policy)
     profile = as_profile(profile)
@@ -202,6 +205,7 @@ def fold(
     if not drop_fed_rows:
         draft.require_own()
     draft.add_folders([key or profile.key_file, aws_outputs, output])
+    folding = Folding(policy, owner, drop_fed_values, unsafe_ignore_changed_files)
 
     async def fetch(session: Session) -> "Contents":
         if session.manifest.ledger == "dynamodb" and not aws_outputs:
@@ -210,8 +214,8 @@ def fold(
         if cut := draft.cut_into(
             len(session.manifest.data_commitments) if shards is None else shards
         ):
-            return await served_into(cut, session, policy, drops_values=drop_fed_values)
-        return await served_contents(session, policy, drops_values=drop_fed_values)
+            return await served_into(cut, session, folding)
+        return await served_contents(session, folding)
 
     with draft:
         try:

@@ -18,6 +18,7 @@ from liop.owner.feeding import schedule
 from liop.owner.feeding.batching import Delivery
 from liop.owner.feeding.chain import BatchChain
 from liop.owner.feeding.sending import NewBundleError, Sender
+from liop.owner.notes import Notes
 from liop.owner.reading import SourceOptions, stored_options
 from liop.owner.reading.options import Data
 from liop.owner.row_noise import spare_rows
@@ -215,7 +216,8 @@ class Courier:
         while True:
             chain, policy = self.sender.chain, self.reading_policy()
             # A new bundle may leave out people whom a lookup file did not yet name.
-            rules = policy, chain.notes.lookups if chain.notes else {}
+            notes = chain.notes or Notes(sources={})
+            rules = policy, [notes.lookup_hashes(name) for name in policy.tables]
             if rules != read_with:
                 if read_with and any(isinstance(lot, Iterator) for lot in lots):
                     raise InputError(

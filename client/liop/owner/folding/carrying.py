@@ -45,8 +45,8 @@ class Contents:
 def would_drop(reason: str) -> InputError:
     return InputError(
         f"this would drop rows that were fed: {reason}. To keep them, use the same data as "
-        "before, or make the bundle with `liop fold`, which takes the rows in service and reads "
-        "none of your files. To lose them, pass --drop-fed-rows"
+        "before, or make the bundle with `liop fold`, which takes the rows in service. "
+        "To lose them, pass --drop-fed-rows"
     )
 
 

@@ -1,5 +1,7 @@
 """Reads the tables back from the node that serves them."""
 
+import dataclasses
+from pathlib import Path
 from typing import cast
 
 from msgspec.structs import replace
@@ -8,34 +10,43 @@ from liop.connection.arrays import OneVersion
 from liop.connection.sessions import Session
 from liop.owner.folding.bookmarks import Side, with_bookmarks
 from liop.owner.folding.carrying import Contents, descending_from
-from liop.owner.folding.lookups import require_unchanged
+from liop.owner.folding.lookups import require_unchanged, with_main_files_checked
 from liop.owner.folding.rows import (
     Rows,
     completed,
     converted,
     encoding_of,
     fingerprint,
+    joined,
     require_nothing_lost,
 )
 from liop.owner.folding.sources import changed_key
-from liop.owner.notes import Notes, decode_notes
-from liop.owner.reading import stored_options
+from liop.owner.notes import Notes, decode_notes, may_be_of
+from liop.owner.reading import read_table, stored_options
 from liop.owner.sharding.cutting import Shards
-from liop.owner.tables import reading_policy, require_people_apart, with_source
+from liop.owner.tables import pseudonym_key, reading_policy, require_people_apart, with_source
 from liop_protocol.errors import InputError
 from liop_protocol.session.messages import AskFeed, FeedPosition
 from liop_protocol.stored.dataset import TableSpec
 from liop_protocol.stored.manifest import SignedManifest
 from liop_protocol.stored.policy import Policy
 from liop_protocol.stored.table import Table, arrays, has_strings
+from liop_protocol.unmeasured.trusted.secret_key import SecretKey
 
 _STILL_FED = "rows are still being fed; stop the feeds until the new bundle is served"
 
 
-async def served_contents(
-    session: Session, policy: Policy, shard: int | None = None, *, drops_values: bool
-) -> Contents:
-    """What the node serves, or one of its shards, as `policy` seals it."""
+@dataclasses.dataclass(frozen=True)
+class Folding:
+    policy: Policy
+    owner: SecretKey
+    drops_values: bool
+    ignores_changed_files: bool
+
+
+async def served_contents(session: Session, folding: Folding, shard: int | None = None) -> Contents:
+    """What the node serves, or one of its shards, as the new policy seals it."""
+    policy = folding.policy
     old, version = reading_policy(session.manifest), OneVersion(shard)
     if absent := policy.tables.keys() - old.tables.keys():
         raise InputError(f"the node has no table {min(absent)}; add it with `liop seal`")
@@ -65,6 +76,19 @@ async def served_contents(
     if (await session.ask(AskFeed(), FeedPosition))[0].head != position.head:
         raise InputError(_STILL_FED)
 
+    def is_current(name: str, files: list[Path]) -> bool:
+        if folding.ignores_changed_files or shard is not None:
+            return folding.ignores_changed_files
+        is_followed = any(may_be_of(one, name) for one in (*notes.bookmarks, *position.bookmarks))
+        as_sealed = replace(old, table_sources=notes.sources)
+        own = _fingerprint_of(files, served[name], as_sealed, name, folding.owner, is_followed)
+        return own is not None and own in (
+            notes.origins.get(name),
+            fingerprint(served[name], old, name),
+        )
+
+    # The first shard's notes stand for all.
+    lookups = notes.lookups if shard else with_main_files_checked(notes, is_current)
     origins = {
         name: origin
         for name, origin in notes.origins.items()
@@ -81,10 +105,10 @@ async def served_contents(
             if fingerprint(table, old, name) != notes.origins.get(name)
         ),
         origin_rows=notes.origin_rows,
-        lookups=notes.lookups,
+        lookups=lookups,
         folded=descending_from(notes.folded, signed.hash, position.head.number),
     )
-    for name in () if drops_values else kept.fed_tables:
+    for name in () if folding.drops_values else kept.fed_tables:
         # One shard never has the fingerprint of the whole table.
         if position.head.number or name in notes.fed_tables:
             require_nothing_lost(served[name], name, old, policy)
@@ -93,20 +117,36 @@ async def served_contents(
     return Contents(completed(tables, old, policy), kept, warnings)
 
 
-async def served_into(
-    shards: Shards, session: Session, policy: Policy, *, drops_values: bool
-) -> Contents:
+def _fingerprint_of(
+    files: list[Path], served: Rows, policy: Policy, name: str, owner: SecretKey, is_followed: bool
+) -> bytes | None:
+    """Of the rows that the files have now. A followed file may be ahead of its table."""
+    key = pseudonym_key(owner, policy.dataset.name)
+    try:
+        read, _ = read_table(files, policy, pseudonym_key=key, table=name)
+    except InputError:
+        return None
+    if read.rows > served.rows and not is_followed:
+        return None
+    # Only the node has the people of linked rows.
+    values, rows = {**served.values, **read.values}, min(read.rows, served.rows)
+    return fingerprint(
+        joined([Table(rows, rows, values, read.strings)], policy, name), policy, name
+    )
+
+
+async def served_into(shards: Shards, session: Session, folding: Folding) -> Contents:
     """Holds one of the node's shards at a time. The contents have no tables."""
     first = None
     for shard in range(len(session.manifest.data_commitments)):
-        contents = await served_contents(session, policy, shard, drops_values=drops_values)
+        contents = await served_contents(session, folding, shard)
         first = first or contents.notes
         if contents.notes.folded != first.folded:
             raise InputError(_STILL_FED)
         for name, table in contents.tables.items():
             shards.add(name, table)
         contents.tables.clear()
-    return Contents({}, contents.notes, [*contents.warnings, *shards.finish()])
+    return Contents({}, first or contents.notes, [*contents.warnings, *shards.finish()])
 
 
 async def _table(session: Session, version: OneVersion, name: str, spec: TableSpec) -> Rows:

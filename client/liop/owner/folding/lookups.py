@@ -1,10 +1,11 @@
-"""The other files that a `select` reads. Stored rows cannot pass through them again."""
+"""The files that a table was sealed from. Stored rows cannot pass through them again."""
 
 import hashlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 
-from liop.owner.notes import Lookup, Notes
+from liop.owner.notes import MAIN_FILE, Lookup, Notes
 from liop.owner.reading import SourceOptions, stored_options
 from liop.owner.reading.across_rows import main_file
 from liop.owner.reading.files import file_errors
@@ -21,33 +22,29 @@ def lookups_of(
     merged = {name: stored_options(policy, name).overridden_by(options) for name in policy.tables}
     found = {}
     for name, own in data_by_table(data, merged).items():
-        if len(paths := paths_of(own)) > 1 and (select := merged[name].select):
-            files = {table_name(path).lower(): path for path in paths}
-            # In an inner join, either file may be the one that chooses the rows.
-            if main := files.keys() & {main_file(select)}:
-                main |= {stem for stem, path in files.items() if table_for(path, [name])}
+        files = {table_name(path).lower(): path for path in paths_of(own)}
+        main = set(files)
+        select = merged[name].select
+        # In an inner join, either file may be the one that chooses the rows.
+        if len(files) > 1 and select and (main := files.keys() & {main_file(select)}):
+            main |= {stem for stem, path in files.items() if table_for(path, [name])}
+        if files:
             found[name] = {
-                stem: Lookup(os.fsencode(path.absolute()), _hash(path))
+                MAIN_FILE if {stem} == main else stem: _as_it_is(path)
                 for stem, path in files.items()
-                if {stem} != main
             }
     return found
 
 
 def changed_lookup(old: Notes, new: Notes, table: str) -> str | None:
-    before, now = (
-        {(stem, one.hash) for stem, one in notes.lookups.get(table, {}).items()}
-        for notes in (old, new)
-    )
-    return min(before ^ now)[0] if before != now else None
+    changed = old.lookup_hashes(table) ^ new.lookup_hashes(table)
+    return min(changed)[0] if changed else None
 
 
 def require_unchanged(notes: Notes) -> None:
-    """A fold is given no files, so it looks where the seal found them, or else in this folder."""
     for table, own in notes.lookups.items():
-        for lookup in own.values():
-            sealed = Path(os.fsdecode(lookup.path))
-            path = next(filter(Path.exists, (sealed, Path(sealed.name))), None)
+        for lookup in (own[stem] for stem in own if stem != MAIN_FILE):
+            path, sealed = _found(lookup), os.fsdecode(lookup.path)
             if path is None or _hash(path) != lookup.hash:
                 raise InputError(
                     f"the rows of {table} that are in service were chosen with {path or sealed}, "
@@ -55,6 +52,37 @@ def require_unchanged(notes: Notes) -> None:
                     "again. Put the earlier one back, or fold in the folder that it has moved to; "
                     "or seal all rows from your own copy with `liop seal --drop-fed-rows`"
                 )
+
+
+def with_main_files_checked(
+    notes: Notes, is_current: Callable[[str, list[Path]], bool]
+) -> dict[str, dict[str, Lookup]]:
+    """The lookups for a fold. `is_current` judges a table whose main file has changed."""
+    lookups = dict(notes.lookups)
+    for table, own in notes.lookups.items():
+        path = _found(own[MAIN_FILE]) if MAIN_FILE in own else None
+        if path is None or (now := _as_it_is(path)).hash == own[MAIN_FILE].hash:
+            continue
+        if not is_current(table, list(filter(None, map(_found, own.values())))):
+            raise InputError(
+                f"{path} has changed since {table} was sealed from it, and a fold takes the rows "
+                "in service, with anybody who has left that file. Put all rows that should stay, "
+                "fed ones included, into service with `liop feed --replace`, and fold then; or "
+                "seal them with `liop seal --drop-fed-rows`. If the rows in service are right as "
+                "they are, pass --unsafe-ignore-changed-files"
+            )
+        lookups[table] = own | {MAIN_FILE: now}
+    return lookups
+
+
+def _found(lookup: Lookup) -> Path | None:
+    """A fold is given no files, so it looks where the seal found them, or else in this folder."""
+    sealed = Path(os.fsdecode(lookup.path))
+    return next(filter(Path.exists, (sealed, Path(sealed.name))), None)
+
+
+def _as_it_is(path: Path) -> Lookup:
+    return Lookup(os.fsencode(path.absolute()), _hash(path))
 
 
 def _hash(path: Path) -> bytes:
