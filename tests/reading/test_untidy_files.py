@@ -14,6 +14,7 @@ import openpyxl
 import pytest
 
 import liop
+from liop.owner.reading import read_table
 from liop_protocol.errors import InputError
 from liop_protocol.unmeasured.trusted.policy_text import parse_policy
 from tests.support.reading import policy_of, read
@@ -250,3 +251,29 @@ def test_tables_are_linked_by_such_ids(tmp_path):
         (tmp_path / f"{name}.csv").write_text("\n".join(lines))
     policy = parse_policy(liop.draft_policy([tmp_path / f"{name}.csv" for name in files]))
     assert [table.person for table in policy.tables.values()] == ["patient_id"] * 2
+
+
+@pytest.mark.parametrize(
+    ("top", "is_hashed", "is_like_a_row"),
+    [
+        ("0,1,2", True, True),
+        ("town,2019,2020", True, True),
+        ("Place,Years,Count", False, False),
+        ("Rome,71,4", False, True),
+    ],
+)
+def test_a_drafted_policy_skips_no_row_of_a_later_file(save, init, top, is_hashed, is_like_a_row):
+    def rows(content, **told):
+        options = liop.SourceOptions(**told)
+        return read_table(save(content), policy, pseudonym_key=bytes(32), options=options)[0].rows
+
+    body = "".join(f"Oslo,{20 + n % 50},{n % 7}\n" for n in range(100))
+    layout = ("--no-header", "--skip-lines", 1, "--columns", "town,age,visits")
+    policy = init(save(f"{top}\n{body}"), *layout, "--each-row-is-one-person")
+    assert ("skipped_hashes" in init.output.read_text()) == is_hashed
+    for content in [body] + [f"{top}\n{body}"] * (is_like_a_row and not is_hashed):
+        with pytest.raises(InputError, match="--skip-lines 0"):
+            rows(content)
+    if is_hashed or not is_like_a_row:
+        assert rows(f"{top}\n{body}") == 100
+    assert rows(body, skip_lines=0) == rows(f"Bern,5,5\n{body}", header=False) == 100

@@ -35,6 +35,21 @@ def settle_layout(sources: Collection[Source], told: SourceOptions) -> SourceOpt
     return settled.overridden_by(SourceOptions(number_repeated_names=repeats or None))
 
 
+def skipped_hashes(sources: Collection[Source]) -> tuple[str, ...]:
+    """Of the skipped lines that are about nobody. From a row's hash, its cells can be guessed."""
+    texts = (one for one in sources if isinstance(one, DelimitedText) and one.layout.skipped_words)
+    return tuple(sorted({text.layout.skipped_hash for text in texts if _only_names_columns(text)}))
+
+
+def _only_names_columns(text: DelimitedText) -> bool:
+    """With words of the policy's names, or numbers that count up, as 0,1,2 and years do."""
+    named = re.findall(r"\w+", " ".join(text.names).casefold())
+    rest = [word for word in text.layout.skipped_words if word.casefold() not in named]
+    if len(rest) < 2 or not re.fullmatch(r"\d{1,4}", rest[0]):
+        return not rest
+    return rest == [str(int(rest[0]) + step) for step in range(len(rest))]
+
+
 def _layout_keys(text: DelimitedText) -> SourceOptions:
     layout = text.layout
     delimiter = None if layout.delimiter == "," or isinstance(text, Sheet) else layout.delimiter

@@ -19,7 +19,7 @@ from liop.owner.drafting.column_types import Typed, column_types
 from liop.owner.drafting.conventions import doubts_about_conventions, learn_conventions, prepare
 from liop.owner.drafting.crowd import Crowd
 from liop.owner.drafting.doubts import ask, questions
-from liop.owner.drafting.headers import has_units_row, settle_layout
+from liop.owner.drafting.headers import has_units_row, settle_layout, skipped_hashes
 from liop.owner.drafting.people import IS_FLAG, person_in_file
 from liop.owner.drafting.told import Told
 from liop.owner.reading.database import Database
@@ -101,6 +101,8 @@ def open_table(database: Database, name: str, data: Data, told: Told, *, number:
     source.options = options if cells else source.options
     source.positions(source.names)  # Refuses a name that occurs twice.
     cells = cells or Cells(database, source, table)
+    if options.header is False and (hashes := skipped_hashes([n.source for n in files.values()])):
+        options = replace(options, skipped_hashes=hashes)
     return Opened(name, cells, options, column_types(cells, told.types), told.types, notes, files)
 
 

@@ -50,4 +50,6 @@ def read_table(
 def stored_options(policy: "Policy", table: str) -> SourceOptions:
     """A table's own [source] goes before the one that all tables share."""
     merged = policy.source | policy.table_sources.get(table, {})
+    if merged.get("skip_lines") and merged.get("header") is False:
+        merged.setdefault("skipped_hashes", ())  # a policy is also for files that lack those lines
     return SourceOptions.from_table(merged, "the policy's [source]")

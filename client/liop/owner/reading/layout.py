@@ -44,7 +44,12 @@ class Layout:
     sample: Sequence[Row]
     # The lines above the header, if any of them is filled.
     title_lines: int = 0
-    skipped_hash: str = ""
+    # Of the lines that were passed over, where no header follows.
+    skipped_words: Sequence[str] = ()
+
+    @property
+    def skipped_hash(self) -> str:
+        return digest("skipped lines", " ".join(self.skipped_words).encode()).hex()
 
 
 def split_row(text: str, start: int, delimiter: str) -> Row | None:
@@ -95,11 +100,14 @@ def find_layout(label: str, text: str, options: SourceOptions, wanted: Collectio
     if not has_header:
         names = options.columns or _by_position(label, width, wanted)
         skipped = text[: header.start]
-        own = digest("skipped lines", " ".join(re.findall(r"\w+", skipped)).encode()).hex()
-        is_meant = options.header is False and own in (options.skipped_hashes or [own])
+        layout = Layout(delimiter, names, None, rows, skipped_words=re.findall(r"\w+", skipped))
+        known_lines = options.skipped_hashes
+        is_meant = options.header is False and (
+            known_lines is None or layout.skipped_hash in known_lines
+        )
         if options.skip_lines and not is_meant:
             _require_a_title(label, skipped, delimiter, names, rows, options)
-        return Layout(delimiter, names, None, rows, skipped_hash=own)
+        return layout
 
     is_renamed = options.header and options.columns and known < len(keys)
     if is_renamed and _is_like_a_row(header, sample, options):

@@ -103,6 +103,8 @@ class SourceOptions(Record, frozen=True, kw_only=True):
 
     def overridden_by(self, other: "SourceOptions | None") -> Self:
         table = self.to_table() | (other.to_table() if other else {})
+        if other and other.header is not None:  # Said of these files, it passes over any line.
+            table["skipped_hashes"] = other.skipped_hashes
         merged = self.from_table(table, "the options for reading")
         if merged.thousands == merged.decimal_mark:
             raise InputError(f"{merged.thousands!r} cannot mark both thousands and decimals")
