@@ -11,6 +11,7 @@ import pytest
 
 import liop
 from liop.connection.sessions import Session
+from liop.owner.feeding import in_service
 from liop.owner.feeding.in_service import refuse_repeats, repeated_rows
 from liop_cli.main import main
 from liop_protocol.session.messages import AppendBatch
@@ -176,3 +177,19 @@ def test_a_file_that_is_fed_twice_at_once_is_stored_once(node, feed):
         tries = [pool.submit(each.append, frame) for each in (one, other)]
         assert sum("already has" in str(each.exception()) for each in tries) == 1
     assert rows_in(node) == 4
+
+
+def test_a_feeds_first_dicts_are_compared_however_late_they_come(node, feed, monkeypatch):
+    assert feed(3, 4)[0] == 0
+    with liop.Feed(node.owner_profile) as again:
+        again.append([])
+        for _ in range(2):
+            with pytest.raises(liop.InputError, match="already has 2 of these 2"):
+                again.append(readings(3, 4, first_host=3))
+        again.append([])
+        again.replace(readings(7))
+        assert again.append(iter(readings(3, 4, first_host=3))).table_rows == 3
+        with liop.Feed(node.owner_profile) as other:
+            assert other.append(readings(7), unsafe_allow_repeats=True).table_rows == 4
+        monkeypatch.delattr(in_service, "fetch")  # a stream does not read the table again
+        assert again.append(readings(8)).table_rows == 5

@@ -18,7 +18,7 @@ from liop.disk.key_file import as_key
 from liop.owner.feeding import piping
 from liop.owner.feeding.chain import find_chain
 from liop.owner.feeding.cutting import Cutter
-from liop.owner.feeding.delivering import Courier, Delivered, require_appendable
+from liop.owner.feeding.delivering import UNCHECKED, Courier, Delivered, require_appendable
 from liop.owner.feeding.following import followed
 from liop.owner.feeding.schedule import passing_seconds, wait_out
 from liop.owner.feeding.sending import Sender
@@ -89,7 +89,7 @@ class Feed(CopiedApart):
         """Takes files, rows, a data frame, or a mapping from tables to those, as `seal` does.
 
         A private table where each row is one person is read back first, and this raises if it has
-        the rows of a file or a data frame already.
+        these rows already. Of dicts, only the first that this feed appends are compared.
         """
         return self._courier.deliver_now(data, allows_repeats=unsafe_allow_repeats)
 
@@ -126,7 +126,7 @@ class Feed(CopiedApart):
             self._courier,
             name,
             self._every_seconds,
-            self._courier.repeat_check([name] if from_start and not anew else []),
+            self._courier.repeat_check(name) if from_start and not anew else UNCHECKED,
             known,
             anew=anew,
             from_start=bool(from_start),
@@ -139,10 +139,10 @@ class Feed(CopiedApart):
         name = self.table_named(table)
         cutter = self._cutter(piping.NAME, name)
         unread = functools.partial(piping.waiting, stream, cutter)
-        compared = [] if unsafe_allow_repeats else [name]
-        yield from Stream(
-            self._courier, name, self._every_seconds, self._courier.repeat_check(compared)
-        ).run(piping.piped(stream, cutter), unread)
+        check = UNCHECKED if unsafe_allow_repeats else self._courier.repeat_check(name)
+        yield from Stream(self._courier, name, self._every_seconds, check).run(
+            piping.piped(stream, cutter), unread
+        )
 
     def close(self) -> None:
         wait(self._sender.stop_beating())

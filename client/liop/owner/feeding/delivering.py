@@ -5,11 +5,12 @@ import functools
 import importlib
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from liop import extras
 from liop.connection import loop
+from liop.connection.forks import PerProcess
 from liop.connection.retries import patiently
 from liop.connection.sessions import Connection
 from liop.disk.key_file import StoredKey
@@ -81,6 +82,10 @@ class Courier:
     options: SourceOptions | None
     given_policy: Policy | None
     retry_seconds: float
+    # By bundle and table, once dicts were appended: what the next such call goes through.
+    _checks_of_dicts: PerProcess[dict[tuple[bytes, str], RepeatCheck]] = field(
+        default_factory=lambda: PerProcess(dict)
+    )
 
     @property
     def is_private(self) -> bool:
@@ -102,44 +107,61 @@ class Courier:
         self.warm_up()
         policy, manifest = self.reading_policy(), self.sender.chain.manifest
         tables = data_by_table(data, {name: stored_options(policy, name) for name in policy.tables})
-        # Rows from Python may come one by one, and reading the table back is too slow for that.
-        files = [name for name, rows in tables.items() if not _are_python_rows(rows)]
-        compared = self._compared(() if replaces or allows_repeats else files)
+        compared = self._compared(() if replaces or allows_repeats else tables)
+        # Dicts may come one by one, and reading the table back for each call is too slow.
+        streamed = [name for name in compared if _are_python_rows(tables[name])]
+        # Taken out, so that a call after a failure or a replacement reads the table anew.
+        kept, bundle = self._checks_of_dicts.own, self.sender.chain.signed_manifest.hash
+        earlier = {one: kept.pop((bundle, one), None) for one in (tables if replaces else compared)}
+        checks = {name: check for name in streamed if (check := earlier[name])}
+        unread = [name for name in compared if name not in checks]
         private = manifest.dataset.private_tables
-        reading = sum(schedule.reading_seconds(manifest, name) for name in private)
+        seconds = sum(schedule.reading_seconds(manifest, name) for name in private)
+
+        def run_checks(read: Read) -> None:
+            for name, one in checks.items():
+                one.run(read)
+                # Later calls take as long, or they would show that the first rows had come.
+                if name in read.tables and read.tables[name].rows:
+                    checks[name] = RepeatCheck(seconds=one.seconds)
+
         with contextlib.ExitStack() as turn:
             # Two feeds of one file must not both look before either has stored it.
-            if compared and isinstance(self.owner, StoredKey):
+            if unread and isinstance(self.owner, StoredKey):
                 with contextlib.suppress(InputError):  # the key's file may be read-only
                     turn.enter_context(locked(self.owner.path))
-            check = self.repeat_check(compared)
+            checks.update({name: self._fetched_check(name) for name in unread})
+            seconds += sum(one.seconds for one in checks.values())
             keys = self.served_keys(() if replaces else tables)
-            wait = functools.partial(schedule.wait_out, time.monotonic(), reading + check.seconds)
-            return self.deliver([data], replaces=replaces, keys=keys, check=check, wait=wait)
+            wait = functools.partial(schedule.wait_out, time.monotonic(), seconds)
+            delivered = self.deliver(
+                [data], replaces=replaces, keys=keys, check=run_checks, wait=wait
+            )
+        kept.update({(bundle, name): checks[name] for name in streamed})
+        return delivered
 
     def _compared(self, tables: Iterable[str]) -> list[str]:
         """Where a column names the person, a row that came twice is still within their bound."""
         specs = self.sender.chain.manifest.tables
         return [name for name in tables if self.is_private and specs[name].each_row_is_one_person]
 
-    def repeat_check(self, tables: Iterable[str]) -> RepeatCheck:
-        """Fetches these tables now, whether or not the delivery turns out to have rows for them."""
-        if not (tables := self._compared(tables)):
-            return UNCHECKED
-        policy, manifest = self.reading_policy(), self.sender.chain.manifest
+    def repeat_check(self, table: str) -> RepeatCheck:
+        return self._fetched_check(table) if self._compared([table]) else UNCHECKED
+
+    def _fetched_check(self, name: str) -> RepeatCheck:
+        """Fetches the table now, whether or not the delivery turns out to have rows for it."""
+        policy = self.reading_policy()
         extras.require("owner", "duckdb")
         from liop.owner.feeding import in_service  # NumPy is slow to import
 
-        served = {}
-        for name in tables:
-            fetch = functools.partial(in_service.fetch, policy=policy, name=name)
-            served[name] = loop.wait(patiently(self.connection, fetch, self.retry_seconds))
+        fetch = functools.partial(in_service.fetch, policy=policy, name=name)
+        served = loop.wait(patiently(self.connection, fetch, self.retry_seconds))
 
         def check(read: Read) -> None:
-            for name in served.keys() & read.tables.keys():
-                in_service.refuse_repeats(read.tables[name], served[name], policy, name)
+            if name in read.tables:
+                in_service.refuse_repeats(read.tables[name], served, policy, name)
 
-        return RepeatCheck(check, sum(schedule.comparing_seconds(manifest, one) for one in tables))
+        return RepeatCheck(check, schedule.comparing_seconds(self.sender.chain.manifest, name))
 
     def reading_policy(self) -> Policy:
         chain = self.sender.chain
@@ -208,7 +230,7 @@ class Courier:
         replaces: bool = False,
         place: Following = _UNFOLLOWED,
         keys: SealedArray | None = None,
-        check: RepeatCheck = UNCHECKED,
+        check: Callable[[Read], None] = UNCHECKED.run,
         wait: Callable[[], None] = lambda: None,
     ) -> Delivered:
         """`check` and then `wait` are called once, between reading and sending."""
@@ -232,7 +254,7 @@ class Courier:
             delivery = Delivery(fresh, policy, replaces=replaces, bookmark=place.bookmark)
             if is_first:
                 is_first = False
-                check.run(read)
+                check(read)
                 wait()
             with contextlib.suppress(NewBundleError):
                 last = (

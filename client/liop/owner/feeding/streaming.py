@@ -169,7 +169,7 @@ class Stream:
         try:
             keys = keys or self._courier.served_keys([self._table])
             delivered = self._courier.deliver(
-                lots, [self._table], place=place, keys=keys, check=check, wait=wait
+                lots, [self._table], place=place, keys=keys, check=check.run, wait=wait
             )
         except BaseException:
             # What may have arrived is never sent again, and nor is what follows its bookmark.
