@@ -20,6 +20,7 @@ from liop.owner.tables import TablesData
 from liop_protocol.errors import InputError, LiopError
 from liop_protocol.stored.policy import Policy
 from liop_protocol.unmeasured.address import split_address
+from liop_protocol.unmeasured.feed_folder import FOLDER_SUFFIX
 from liop_simulator import qemu
 from liop_simulator.authority import Authority
 from liop_simulator.nsm import SIMULATED_PCR0
@@ -47,6 +48,7 @@ class SimulatedNode:
         kvm: bool = False,
         unsafe_accept_ledger: bool = False,
         drop_fed_rows: bool = False,
+        drop_fed_values: bool = False,
         parent_settings: Mapping[str, Any] | None = None,
         enclave_environment: Mapping[str, str] | None = None,
     ) -> None:
@@ -60,7 +62,7 @@ class SimulatedNode:
         self.policy = policy if isinstance(policy, Policy) else liop.load_policy(policy)
         self._data, self._options = data, options
         self._eif, self._kvm = eif, kvm
-        self._drop_fed_rows = drop_fed_rows
+        self._drop_fed_rows, self._drop_fed_values = drop_fed_rows, drop_fed_values
         self._unsafe_accept_ledger = unsafe_accept_ledger
         self._audit_log = self.state / "audit.jsonl"
         # The owner once it has unlocked, and how long the audit log was when it last looked.
@@ -90,6 +92,7 @@ class SimulatedNode:
         policy: Policy,
         *,
         drop_fed_rows: bool = False,
+        drop_fed_values: bool = False,
         keep_if_unchanged: bool = False,
     ) -> Sealed:
         """Write a new version, with the throwaway analyst added to every tool unless revoked."""
@@ -107,6 +110,7 @@ class SimulatedNode:
             self.bundle,
             options=self._options,
             drop_fed_rows=drop_fed_rows,
+            drop_fed_values=drop_fed_values,
             keep_if_unchanged=keep_if_unchanged,
             shards=self.shards,
             simulated=True,
@@ -186,6 +190,7 @@ class SimulatedNode:
             self._data,
             self.policy,
             drop_fed_rows=self._drop_fed_rows,
+            drop_fed_values=self._drop_fed_values,
             keep_if_unchanged=not self._grants_again(memory),
         )
         if self._eif:
@@ -195,8 +200,19 @@ class SimulatedNode:
             self.enclave_socket, self._pcr0 = self._guest.socket_path, self._guest.pcrs[0]
         self._start_parent()
         self.unlock()
+        self._require_batches()
         self._profile("owner.key").save(self.owner_profile)
         self._profile("analyst.key").save(self.profile)
+
+    def _require_batches(self) -> None:
+        """A node that lacks a batch is unlocked all the same, and then refuses every query."""
+        try:
+            liop.Feed(self._profile("owner.key")).close()  # it asks where the batches end
+        except liop.RefusedError as error:
+            raise InputError(
+                f"the node is not ready: {error}. Put the batches back in "
+                f"{self.bundle}{FOLDER_SUFFIX}; or, to lose all fed rows, pass --drop-fed-rows"
+            ) from None
 
     def _grants_again(self, memory: LedgerMemory) -> bool:
         """Revoking and granting leave the policy as it was, and only a new version admits again."""

@@ -21,7 +21,7 @@ from liop_protocol.session.messages import AppendBatch
 from liop_protocol.stored.batch import Bookmark
 from liop_protocol.stored.table import PERSON
 from liop_simulator.node import SimulatedNode
-from tests.support.live import COLUMNS, PRIVATE, SCREENED, eventually, readings
+from tests.support.live import COLUMNS, PRIVATE, SCREENED, eventually, readings, screened_policy
 
 SOURCE = """
 [source]
@@ -179,6 +179,24 @@ def test_a_fold_cannot_choose_or_read_the_rows_anew(running, serve, command, tmp
     assert command("fold", "--policy", policy_file(tmp_path, same), "-o", output)[0] == 0
 
 
+def test_a_fold_keeps_nobody_who_has_left_the_sealed_file(running, start, command, tmp_path):
+    def fold(rows, *flags):
+        written(start[0], "host,load,note\n" + rows)
+        return command("fold", *start[1:], "-o", tmp_path / "folded.liop", *flags)
+
+    command("feed", more(tmp_path, 3))
+    for rows in ("a,1,x\n", "b,2,y\n", "a,1,x\nb,2,\n", "a,1,x\nb,2,y\nh,3,z\ni,4,z\n", "?"):
+        code, said = fold(rows)
+        assert (code, "start.csv has changed" in said, "--replace" in said) == (2, True, True)
+    assert fold("a,1.0,x\r\nb,2.0,y\r\n")[0] == 0
+    assert fold("b,2,y\nh,3,z\n", "--unsafe-ignore-changed-files")[0] == 0
+    assert command("feed", "--replace", start[0])[0] == 0
+    assert fold("b,2,y\nh,3,z\n")[0] == 0
+    assert fold("b,2,y\n")[0] == 2
+    start[0].unlink()
+    assert command("fold", *start[1:], "-o", running.bundle)[0] == 0
+
+
 def test_a_seal_cannot_read_the_fed_rows_anew(running, start, command, tmp_path):
     assert command("feed", more(tmp_path, -999))[0] == 0
     code, said = command("seal", *start, "--missing=-999", "-o", running.bundle)
@@ -202,7 +220,7 @@ def test_sealing_the_same_files_again_keeps_what_was_fed(running, start, serve, 
     command("feed", more(tmp_path, 4))
     # Without a column, and with no unlock between two seals.
     policy_file(tmp_path, columns=COLUMNS.replace('[columns.note]\ntype = "text"', ""))
-    command("seal", *start, "-o", running.bundle)
+    assert command("seal", *start, "-o", running.bundle, "--drop-fed-values")[0] == 0
     serve(*start)
     assert served(running) == [1, 2, 3, 4]
     command("feed", "--replace", more(tmp_path, 9))
@@ -212,6 +230,26 @@ def test_sealing_the_same_files_again_keeps_what_was_fed(running, start, serve, 
     policy_file(tmp_path)
     code, said = command("seal", *start, "-o", running.bundle)
     assert (code, "stored without it" in said) == (2, True)
+
+
+@pytest.mark.parametrize("name", ["seal", "fold"])
+def test_a_policy_that_stores_less_of_fed_rows_needs_a_flag(
+    running, start, command, tmp_path, name
+):
+    words = (name, *start[name == "fold" :], "-o")
+    narrower = COLUMNS.replace('[columns.note]\ntype = "text"', "")
+    policy_file(tmp_path, columns=narrower)
+    assert command(*words, shutil.copy(running.bundle, tmp_path / "unfed.liop"))[0] == 0
+    command("feed", more(tmp_path, 3))
+    before = running.bundle.read_bytes()
+    written(start[2], PRIVATE + COLUMNS)
+    code, said = command(*words, running.bundle)
+    assert (code, "the text of 'note'" in said) == (2, True)
+    policy_file(tmp_path, columns=narrower)
+    code, said = command(*words, running.bundle)
+    assert (code, "the column 'note'" in said, running.bundle.read_bytes()) == (2, True, before)
+    assert command(*words, running.bundle, "--drop-fed-values")[0] == 0
+    assert (command("unlock", running.bundle)[0], served(running)) == (0, [1, 2, 3])
 
 
 def test_whatever_would_drop_fed_rows_is_refused_until_a_flag_says_so(
@@ -320,6 +358,61 @@ def test_rows_fed_after_a_fold_are_recovered_from_a_restarted_node(
     assert list(tmp_path.glob("own.liop.kept/*/bundle")) == [Path(kept)]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["fed", "unfed", "sealed to drop rows"])
+def test_a_restarted_node_goes_back_only_if_no_fed_row_is_lost(tmp_path, how):
+    policy, older, later = screened_policy(), tmp_path / "older", tmp_path / "later"
+    drops = how == "sealed to drop rows"
+    with SimulatedNode(readings(1, 2), policy, tmp_path / "state", drop_fed_rows=drops) as node:
+
+        def feed(load):
+            with liop.Feed(node.owner_profile) as one:
+                one.append(readings(load))
+
+        def restart_on(bundle, *flags):
+            shutil.copy(bundle, node.bundle)
+            node._start_enclave()
+            words = ["--profile", str(node.owner_profile), "--unsafe-allow-simulated", *flags]
+            eventually(lambda: assert_equal(main(["unlock", str(bundle), *words]) in (0, 3), True))
+
+        own = [1, 2, 3] if how == "fed" else [1, 2]
+        if how == "fed":
+            feed(3)
+        shutil.copy(node.bundle, older)
+        node.seal(readings(1, 2), policy)
+        shutil.copy(node.bundle, later)
+        node.unlock()
+        restart_on(older)
+        assert served(node) == own
+        restart_on(later)
+        feed(4)
+        restart_on(older)
+        with pytest.raises(liop.RefusedError, match="a later bundle has taken"):
+            node.unlock()
+        restart_on(later)
+        assert served(node) == [*own, 4]
+        restart_on(older, "--drop-fed-rows")
+        assert served(node) == own
+        liop.fold(node.owner_profile, policy, node.bundle)
+        with liop.Owner(node.owner_profile) as owner:
+            owner.unlock(node.bundle, unsafe_allow_simulated=True, drop_fed_rows=True)
+        feed(5)
+        assert served(node) == [*own, 5]
+
+
+@pytest.mark.slow
+def test_a_simulation_that_lacks_a_batch_is_not_ready(tmp_path):
+    start = (readings(1, 2), screened_policy(), tmp_path)
+    with SimulatedNode(*start) as node, liop.Feed(node.owner_profile) as feed:
+        feed.append(readings(3))
+    next(tmp_path.rglob("*1.batch")).unlink()
+    with pytest.raises(liop.InputError, match="not ready.*batch 1"), SimulatedNode(*start):
+        pass
+    assert not node.profile.exists()
+    with SimulatedNode(*start, drop_fed_rows=True) as node:
+        assert served(node) == [1, 2]
+
+
 def test_a_bookmark_does_not_outlive_a_change_of_the_sealed_files(running, start, serve):
     with liop.Feed(running.owner_profile) as feed:
         feed._courier.deliver([], place=Following(Bookmark(bytes(32), bytes(32), 5)))
@@ -397,12 +490,14 @@ def test_several_tables_are_sealed_fed_and_folded(running, serve, command, tmp_p
         next(feed.follow(unnamed, from_start=True, table="labs"))
         feed.replace({"visits": [{"visit": 3, "who": "b"}]})
         feed.append({"labs": [{"visit": 3, "level": 5}]})
-    for _ in range(2):
+    for is_first in (True, False):
         assert (served(running, "level", "labs"), people_of_labs()) == (
             [1, 2, 3, 4, 4, 5],
             "bcacab",
         )
-        assert command("fold", "--policy", policy, "-o", running.bundle)[0] == 0
+        # The fed files were written over the sealed ones.
+        flags = ["--unsafe-ignore-changed-files"] * is_first
+        assert command("fold", "--policy", policy, "-o", running.bundle, *flags)[0] == 0
         assert command("unlock", running.bundle)[0] == 0
 
 

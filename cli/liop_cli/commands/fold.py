@@ -4,6 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from liop_cli.arguments.node import add_node_arguments, node_profile
+from liop_cli.arguments.source import add_drop_values_argument
 from liop_cli.commands import Commands
 from liop_cli.commands.seal import add_bundle_arguments, add_shards_argument, report_sealed
 
@@ -22,6 +23,12 @@ def register(commands: Commands) -> None:
         "--drop-fed-rows",
         action="store_true",
         help="replace BUNDLE even if it is another owner's or dataset's, and may hold fed rows",
+    )
+    add_drop_values_argument(fold)
+    fold.add_argument(
+        "--unsafe-ignore-changed-files",
+        action="store_true",
+        help="keep the rows in service although the file that they were sealed from has changed",
     )
     fold.set_defaults(handler=_fold)
 
@@ -42,5 +49,7 @@ def _fold(arguments: Namespace) -> None:
             progress=progress,
             shards=arguments.shards,
             drop_fed_rows=arguments.drop_fed_rows,
+            drop_fed_values=arguments.drop_fed_values,
+            unsafe_ignore_changed_files=arguments.unsafe_ignore_changed_files,
         )
     report_sealed(sealed, as_json=arguments.json)

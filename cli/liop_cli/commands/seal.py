@@ -43,6 +43,11 @@ def register(commands: Commands) -> None:
         help="send the key although the profile's root is not AWS's",
     )
     add_accept_ledger_argument(unlock)
+    unlock.add_argument(
+        "--drop-fed-rows",
+        action="store_true",
+        help="serve BUNDLE although it lacks rows that were fed to another",
+    )
     unlock.set_defaults(handler=_unlock)
 
 
@@ -81,6 +86,7 @@ def _seal(arguments: Namespace) -> None:
             kms_key=arguments.kms_key,
             progress=progress,
             drop_fed_rows=arguments.drop_fed_rows,
+            drop_fed_values=arguments.drop_fed_values,
             shards=arguments.shards,
             unsafe_forget_drafts=arguments.unsafe_forget_drafts,
         )
@@ -105,6 +111,7 @@ def _unlock(arguments: Namespace) -> None:
             arguments.bundle,
             unsafe_allow_simulated=arguments.unsafe_allow_simulated,
             unsafe_accept_ledger=arguments.unsafe_accept_ledger,
+            drop_fed_rows=arguments.drop_fed_rows,
         )
     summary = {"unlocked": manifest.dataset.name, "version": manifest.dataset_version}
     (print_json if arguments.json else print_fields)(summary)
