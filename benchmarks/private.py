@@ -9,6 +9,7 @@ from itertools import product
 import msgspec
 import numpy as np
 
+from benchmarks.slow_tables import COLUMNS, COST, FLOATS, cpu_seconds, table_of
 from liop_enclave.data.buffers import SharedBuffer
 from liop_enclave.tools.private import deadline, engine, kept_columns, slices
 from liop_enclave.tools.private.arrangement import arrange
@@ -17,7 +18,9 @@ from liop_protocol.privacy_cost import Cost
 from liop_protocol.stored import steps
 from liop_protocol.stored.plan import Constants, Input, Scratch
 from liop_protocol.stored.table import Table
+from liop_protocol.unmeasured.trusted.policy_text import parse_policy
 from tests.support.private import (
+    ONE_TOOL,
     Bench,
     in_pairs,
     measure,
@@ -28,11 +31,12 @@ from tests.support.private import (
 )
 
 ROWS = int(sys.argv[1]) if sys.argv[1:] else 2**19
-COST = Cost(1.0, 1e-7)
-FLOATS = [f"x{number}" for number in range(8)]
-COLUMNS = "".join(f'{name} = {{ type = "decimal" }}\n' for name in FLOATS)
-COLUMNS += 'key = { type = "text", tier = "forbidden" }\nday = { type = "date" }\n'
 ARRAYS = ["day", *FLOATS]
+PEOPLE = """[tables.{name}]
+person = "id"
+max_rows = {rows}
+columns.id = {{ type = "text", tier = "forbidden" }}
+"""
 # Each leaves one number of the kind that it took, and waits for it.
 WHOLE = {
     **{name: f"get:1 {name}" for name in ("add", "mul", "shl", "rotl", "lt_u")},
@@ -51,6 +55,7 @@ LANEWISE = {
 REAL = {
     **{name: f"f.get:1 f.{name}" for name in ("add", "mul", "div")},
     **{name: f"f.{name} f.get:1 f.add" for name in ("sqrt", "floor", "neg")},
+    "round": "f.ceil",
     "choose": "f.set f.get f.get:1 f.get bits const:64 and f.select",
 }
 
@@ -200,26 +205,6 @@ def used(text):
     return tuple(ARRAYS if re.search(r"(at|push):[89]", text) else ARRAYS[:2])
 
 
-def table_of(most_rows, rows=ROWS):
-    """People have from 1 to so many rows, which lie scattered. Values are of every size."""
-    rng = np.random.default_rng(1)
-    counts = rng.integers(1, most_rows + 1, 4 * rows // most_rows)
-    people = np.repeat(np.arange(1, len(counts) + 1), counts)
-    made = {
-        "id": rng.permutation(people[:rows]).astype("<u8") * np.uint64(0x9E3779B97F4A7C15),
-        "key": rng.integers(1, 2**63, rows),
-        "day": rng.integers(0, 2**31, rows, np.int32),
-    }
-    made |= dict.fromkeys(FLOATS, 2 ** rng.uniform(-5, 45, rows))
-    return Table(rows, rows, {name: SharedBuffer.of(memoryview(v)) for name, v in made.items()}, {})
-
-
-def cpu_seconds(work, *arguments):
-    start = time.thread_time()
-    work(*arguments)
-    return time.thread_time() - start
-
-
 def arranging(name, policy, tables):
     sizes = deadline.public_sizes(policy.dataset)
     allowed = engine._BUSY_SHARE * deadline.arranging_seconds(policy.dataset, sizes)
@@ -251,7 +236,7 @@ def releasing(bench, question):
 
 
 def shares_of_the_deadline(most_rows):
-    policy, tables = private_policy(COLUMNS, cap=1, max_rows=ROWS), {"t": table_of(most_rows)}
+    policy, tables = private_policy(COLUMNS, cap=1, max_rows=ROWS), {"t": table_of(most_rows, ROWS)}
     bench = Bench(policy, tables=tables)
     yield arranging("arranging", policy, tables)
     for name, plan in hostile_plans(most_rows):
@@ -279,7 +264,7 @@ def shares_when_merged():
     """Those plans as loops over a person's rows, and in the shortest blocks."""
     for most_rows in (1, 3, ROWS // 8):
         policy = private_policy(COLUMNS, cap=1, max_rows=ROWS)
-        bench = Bench(policy, tables={"t": table_of(most_rows)})
+        bench = Bench(policy, tables={"t": table_of(most_rows, ROWS)})
         plans = (*paired_memory(), *merged_indexes(), *shapes("const"))
         for name, text, options in (*plans, *(paired_arithmetic() if most_rows == 1 else ())):
             if "read by a test" in name:
@@ -407,6 +392,52 @@ def shares_of_large_lists():
             yield f"{name} in a list of {size:,}", scanning(bench, bench.admit(plan, COST))
 
 
+def shares_of_many_inputs():
+    """The first table has few of the others' people, or each has some by lot."""
+    rng, everyone = np.random.default_rng(1), np.arange(1, ROWS + 1, dtype="<u8")
+    for count, (first, rest) in product(
+        (2, 4, limits.MAX_PLAN_INPUTS), ((0.001, 1), (0.5, 0.5), (0.3, 1), (0.9, 0.6))
+    ):
+        parts = {f"t{n}": rng.random(ROWS) < (rest if n else first) for n in range(count)}
+        people = {name: everyone[part] for name, part in parts.items()}
+        specs = (PEOPLE.format(name=name, rows=len(own)) for name, own in people.items())
+        policy = parse_policy(f'version = 2\n[dataset]\nname = "d"\n{"".join(specs)}{ONE_TOOL}')
+        tables = {
+            name: Table(len(own), len(own), {"id": SharedBuffer.of(memoryview(own))}, {})
+            for name, own in people.items()
+        }
+        bench = Bench(policy, tables=tables)
+        inputs = tuple(Input(table=name, arrays=(), most_rows=1) for name in people)
+        counted = " ".join(f"rows:{number} add" for number in range(count))
+        for each, loop in product(("person", "anyone"), ("", "const repeat end")):
+            plan = plan_of(f"{loop} const const {counted} f.convert sum", each=each, inputs=inputs)
+            name = f"by {each}: {count} inputs with {first:.1%} and {rest:.0%} of people {loop}"
+            yield name, scanning(bench, bench.admit(plan, COST))
+
+
+def shares_of_short_steps():
+    """Those whose fuel is less than their time, in loops over rows and in others."""
+    bench = date_bench(np.zeros(ROWS // 16), {"day": np.zeros(ROWS // 16)})
+    bodies = {"long constants": (0, " ".join(f"const:{2**62 + n} set:{n}" for n in range(16)))}
+    bodies |= {"tests": (0, f"get {'const:1 lt_u ' * 50} set")}
+    bodies |= {"roundings": (0, f"f.get {'f.floor ' * 50} f.set")}
+    for count, flag in product((1, 4, 15, 60), ("const:1", "length:{}")):
+        lists = [*range(1, count + 1)]
+        pairs = zip(np.roll(lists, 1), lists, strict=True)
+        pushes = [f"const {flag.format(last)} push:{own}" for last, own in pairs] * (180 // count)
+        cleared = " ".join(f"clear:{number}" for number in lists)
+        bodies[f"{count} lists, by {flag[:6]}"] = count, f"{cleared} {' '.join(pushes)}"
+    kept = f"const f.get {' '.join(f'get:{n} f.convert f.add' for n in range(16))} sum"
+    for (name, (count, body)), turns in product(bodies.items(), ("rows", "rows const add")):
+        text = f"{turns} repeat {body} end {kept if not count else ''}"
+        plan = plan_of(text, ["day"], lists=(Scratch(False, 200),) * count)
+        own = Input(
+            table="t", arrays=("day",), most_rows=ROWS, fuel_per_row=steps.loop_fuel(plan)[1]
+        )
+        question = bench.admit(msgspec.structs.replace(plan, inputs=(own,)), COST)
+        yield f"{turns} repeat: {name}", scanning(bench, question)
+
+
 def share_of_dead_code():
     """On few rows, whose price has no slack to hide the loading."""
     bench = Bench(private_policy(COLUMNS, cap=1, max_rows=100), tables={"t": table_of(1, 100)})
@@ -434,7 +465,7 @@ def shares_of_unoptimised_code():
         fuel = 5000 * steps.loop_fuel(plan)[1]
         own = Input(table="t", arrays=("day",), most_rows=rows, fuel_per_row=fuel)
         yield name, scanning(bench, bench.admit(msgspec.structs.replace(plan, inputs=(own,)), COST))
-    bench = Bench(private_policy(COLUMNS, cap=1, max_rows=ROWS), tables={"t": table_of(1)})
+    bench = Bench(private_policy(COLUMNS, cap=1, max_rows=ROWS), tables={"t": table_of(1, ROWS)})
     for each, (count, width) in product(("row", "person"), ((64, 1), (8, 8), (1, 64))):
         measures = [measure(1, width, bins=1)] * count
         plan = plan_of("const repeat end", ["day"], each=each, measures=measures)
@@ -457,6 +488,8 @@ def main():
             *shares_of_spread_lengths(),
             *shares_of_large_totals(),
             *shares_of_large_lists(),
+            *shares_of_many_inputs(),
+            *shares_of_short_steps(),
             share_of_dead_code(),
             *shares_of_unoptimised_code(),
         ]

@@ -1,10 +1,11 @@
 """The steps of a plan, and the fuel that each costs. The compiler and the enclave count alike.
 
 A unit of fuel is a tenth of a nanosecond of the deadline. The costs are upper bounds:
-`benchmarks/private.py` holds them against the slowest plans that it can build.
+`benchmarks/private.py` and `price_search.py` hold them against the slowest plans that they find.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 from liop_protocol.errors import FormatError
 from liop_protocol.stored.plan import Measure, Plan
@@ -16,6 +17,7 @@ INTEGER_OPERATIONS = (
 INTEGER_TESTS = ("eq", "ne", "lt_s", "lt_u", "gt_s", "gt_u", "le_s", "le_u", "ge_s", "ge_u")
 DIVISIONS = ("div_s", "div_u", "rem_s", "rem_u")
 FLOAT_OPERATIONS = ("add", "sub", "abs", "neg", "sqrt", "floor", "ceil", "trunc", "nearest")
+ROUNDINGS = ("f.floor", "f.ceil", "f.trunc", "f.nearest")
 FLOAT_TESTS = ("eq", "ne", "lt", "gt", "le", "ge")
 
 _VARIABLE_STEPS = ("get", "set", "f.get", "f.set")
@@ -25,7 +27,7 @@ _FUEL = {
     **dict.fromkeys(INTEGER_TESTS, 11),
     **dict.fromkeys(("mul", "clz", "ctz", "popcnt", "bits"), 14),
     **dict.fromkeys(("f.abs", "f.neg", "f.add", "f.sub"), 14),
-    **dict.fromkeys(("f.floor", "f.ceil", "f.trunc", "f.nearest", "f.convert", "f.select"), 28),
+    **dict.fromkeys((*ROUNDINGS, "f.convert", "f.select"), 28),
     **dict.fromkeys((f"f.{name}" for name in FLOAT_TESTS), 20),
     **dict.fromkeys(DIVISIONS, 50),
     "f.mul": 42,
@@ -40,12 +42,15 @@ _FUEL = {
     "end": 6,
     "sort": 200,
 }
+# Where a chain of them, or lengths that are not in registers, take longer than the fuel says.
+_TIME = {**dict.fromkeys(INTEGER_TESTS, 13), **dict.fromkeys(ROUNDINGS, 34)}
+_TIME |= {"push": 40, "rotl": 16, "rotr": 16}
 _FAR_FUEL = 1200  # for a read that misses every cache
 _FAR_WAIT_FUEL, _FAR_WAIT_TIME = 1600, 2500  # and for one that also waits for the one before it
 _SHARED_CACHE_BYTES = 2**21  # other cores may take the rest of the last cache
 _LOOKUP_BYTES = 8192  # of the table in which a length finds its bin
 _TRUE_DIVISION_FUEL = 350  # an optimiser multiplies instead
-_FLOAT_CONSTANT_FUEL, _LEAST_TURN_FUEL = 6, 14  # without one, too
+_LONG_CONSTANT_FUEL, _LEAST_TURN_FUEL = 6, 14  # without one, too
 _TAMING_FUEL, _MARKED_FUEL, _LENGTH_FUEL = 28, 45, 45
 _NEAR_INDEXES = 8
 _STREAMS = 16  # the processor reads ahead in so many arrays at once
@@ -65,12 +70,13 @@ def loop_fuel(plan: Plan, *, for_time: bool = False) -> list[int]:
 
     `for_time` gives what the deadline must allow, which may be more than the steps use up.
     """
-    float_constant = _FLOAT_CONSTANT_FUEL if for_time and not may_be_optimised(plan) else 1
+    long_constant = _LONG_CONSTANT_FUEL if for_time and not may_be_optimised(plan) else 1
     jump_for, most_wait = (jump_time, _FAR_WAIT_TIME) if for_time else (jump_fuel, _FAR_WAIT_FUEL)
     costs, moves, open_loops, is_near = [0], [0], [0], False
     variables = len(plan.lists) + len({n for name, n in plan.steps if name in _VARIABLE_STEPS})
     move = 1 if variables <= 16 else 3 if variables <= 64 else 10  # few fit in registers
-    prices = _FUEL | dict.fromkeys(_VARIABLE_STEPS, move) | {"f.const": float_constant}
+    prices = _FUEL | dict.fromkeys(_VARIABLE_STEPS, move) | {"f.const": long_constant}
+    prices |= _TIME | {"length": 3 * move} if for_time else {}
     prices |= dict.fromkeys(() if may_be_optimised(plan) else DIVISIONS, _TRUE_DIVISION_FUEL)
     jump, columns = jump_for(_list_bytes(plan)), sum(len(one.arrays) for one in plan.inputs)
     float_constants = {n for n, one in enumerate(plan.constants, columns) if one.code == "d"}
@@ -82,7 +88,7 @@ def loop_fuel(plan: Plan, *, for_time: bool = False) -> list[int]:
     for name, number in plan.steps:
         if name not in _FUEL or (name == "end" and len(open_loops) == 1):
             raise FormatError(f"the step {name[:32]!a} is unknown or out of place")
-        cost = prices[name]
+        cost = long_constant if name == "const" and abs(number) > 2**31 else prices[name]
         cost += _TAMING_FUEL * (name == "at" and number in float_constants)
         # Even at a known place, a list's read waits for its length, and so for the last push.
         cost += _LENGTH_FUEL * (
@@ -122,14 +128,33 @@ def loop_fuel(plan: Plan, *, for_time: bool = False) -> list[int]:
     return costs
 
 
-def time_for_fuel(plan: Plan) -> float:
-    """How much longer than usual a unit of this plan's fuel may take, at least 1.
+def time_for_fuel(plan: Plan) -> tuple[float, list[int]]:
+    """How much longer than usual a unit of this plan's fuel may take, and what each row adds.
 
     Plans hold their fuel, so what a step uses is part of their format, and this makes up the rest.
+    Any loop may get all of the fuel, but for one that turns once for each row of an input.
     """
     least = 1 if may_be_optimised(plan) else _LEAST_TURN_FUEL
-    pairs = zip(loop_fuel(plan), loop_fuel(plan, for_time=True), strict=True)
-    return max(max(needed, least) / max(used, 1) for used, needed in pairs)
+    slowing, added = 1.0, [0] * len(plan.inputs)
+    loops = zip(
+        loop_fuel(plan), loop_fuel(plan, for_time=True), _inputs_of_loops(plan), strict=True
+    )
+    for used, needed, number in loops:
+        if number is None:
+            slowing = max(slowing, max(needed, least) / max(used, 1))
+        else:
+            added[number] += max(needed, least) - used
+    return slowing, added
+
+
+def _inputs_of_loops(plan: Plan) -> Iterator[int | None]:
+    """In the order of `loop_fuel`: over whose rows each loop goes, if it is inside no other."""
+    yield None
+    depth = 0
+    for (before, number), (name, _) in pairwise((("", 0), *plan.steps)):
+        if name == "repeat":
+            yield number if before == "rows" and not depth else None
+        depth += (name == "repeat") - (name == "end")
 
 
 def sort_fuel(plan: Plan) -> int:

@@ -55,6 +55,6 @@ def _pairs(people: Numbers, bins: Numbers, size: int, most: int | None) -> tuple
     if most is None or own.max(initial=0) <= most:
         return people, bins
     lots = np.random.default_rng().integers(2**32, size=len(people))
-    bins = bins[np.argsort(people << 32 | lots)]
+    bins = bins[np.argsort(people << 32 | lots, kind="stable")]
     kept = np.arange(len(people)) - (np.cumsum(own) - own)[people] < most
     return people[kept], bins[kept]

@@ -36,9 +36,10 @@ _ONE = {"i64": 1, "f64": 0x3FF0_0000_0000_0000}
 _SIMPLE, _FLOAT, _TEST, _CHOICE, _SHIFT = (2, 4), (3, 10), (3, 10), (5, 8), (8, 12)
 _READ, _READ_OF_BYTES = (4, 0), (9, 0)
 _PRICES = {"mul": (16, 28), "f.mul": (9, 30), "f.div": (28, 70), "f.sqrt": (40, 70)}
+_PRICES |= dict.fromkeys(steps.ROUNDINGS, (7, 34))
 # Where vectors have no instruction for a step: taking them apart, and what the step adds to both.
 _APART = 16, 45
-_APART_FUEL, _DIVISION_FUEL, _TAMING_FUEL = 11, 36, 20
+_APART_FUEL, _DIVISION_FUEL, _ROTATION_FUEL, _TAMING_FUEL = 11, 36, 42, 20
 
 
 @dataclass(frozen=True)
@@ -167,7 +168,8 @@ class PairedSteps:
             return self._test(f"i64x2.{name}", taken)
         if name in _SHIFTS and right.bits is not None:
             return self._define(f"i32.const {right.bits % 64} i64x2.{name}", "i64", [left], _SHIFT)
-        return self._by_lane(PLAIN[name], "i64", taken)
+        fuel = _ROTATION_FUEL if name in ("rotl", "rotr") else _APART_FUEL
+        return self._by_lane(PLAIN[name], "i64", taken, fuel)
 
     def _element(self, number: int, index: Pair) -> Pair:
         array = self._scalar.arrays[number]

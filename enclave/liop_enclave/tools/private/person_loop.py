@@ -1,11 +1,16 @@
 """The trusted loop: it finds each person's rows, runs the program afresh, and bounds the result."""
 
+import math
+
 from liop_enclave.tools.private.bounding import Bounding
 from liop_enclave.tools.private.compiled_steps import SORT, CompiledSteps
 from liop_enclave.tools.private.kernel import Source
 from liop_enclave.wasm.instances import PAGE_BYTES
+from liop_protocol.stored.steps import time_for_fuel
 
-_BYTE_FUEL, _SKIPPING_FUEL, _FINDING_FUEL = 3, 8, 80
+_BYTE_FUEL, _ROW_FUEL, _FINDING_FUEL = 3, 8, 80
+# For passing over somebody whom the first input lacks, with a cursor that is not in a register.
+_SKIPPING_FUEL = 55
 _FEW_COLUMNS = 4
 
 
@@ -37,7 +42,13 @@ class PersonLoop:
             self.fuel_per_person += plan.fuel + _FINDING_FUEL * len(plan.inputs)
             self.fuel_per_person += len(self.program.variables)
             own = zip(self.fuel_per_row, plan.inputs, strict=True)
-            self.fuel_per_row = [fuel + _SKIPPING_FUEL + one.fuel_per_row for fuel, one in own]
+            self.fuel_per_row = [fuel + _ROW_FUEL + one.fuel_per_row for fuel, one in own]
+        slowing, added = time_for_fuel(plan)
+        self.fuel_per_person = math.ceil(self.fuel_per_person * slowing)
+        for number, fuel in enumerate(self.fuel_per_row):
+            skipping = _SKIPPING_FUEL * (plan.each == "person" and number > 0)
+            self.fuel_per_person += skipping  # the processor may guess wrongly where that ends
+            self.fuel_per_row[number] = max(math.ceil(fuel * slowing) + added[number], skipping)
 
     def source(self) -> str:
         """`scan` takes a range of the plan's rows or people, and where to start in each input."""

@@ -19,7 +19,7 @@ from liop_enclave.tools.private.person_loop import PersonLoop
 from liop_enclave.wasm import instances
 from liop_protocol import codec
 from liop_protocol.errors import FormatError
-from liop_protocol.stored.steps import may_be_optimised, time_for_fuel
+from liop_protocol.stored.steps import may_be_optimised
 
 Loop = PersonLoop | PairLoop | MergingLoop
 
@@ -49,7 +49,6 @@ def compile_kernel(message: bytes, _: list[SharedBuffer]) -> bytes:
     # Loading takes time for every byte of code, even of a loop that never turns.
     loading = _BYTE_FUEL * (loop.end + len(native)) + _MEMORY_FUEL * loop.memories
     slowing = min(max(1, len(native) / _NEAR_CODE_BYTES), _MOST_SLOWING)
-    slowing *= 1 if is_paired else time_for_fuel(source.plan)
     compiled = Compiled(
         code=native,
         constants=loop.program.constants,
