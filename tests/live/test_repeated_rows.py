@@ -3,6 +3,7 @@
 import io
 import os
 import signal
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,13 +12,21 @@ import pytest
 
 import liop
 from liop.connection.sessions import Session
-from liop.owner.feeding import in_service
+from liop.owner.feeding import following, in_service
 from liop.owner.feeding.in_service import refuse_repeats, repeated_rows
 from liop_cli.main import main
 from liop_protocol.session.messages import AppendBatch
 from liop_protocol.stored.table import Table
 from liop_protocol.unmeasured.trusted.policy_text import parse_policy
-from tests.support.live import COLUMNS, PRIVATE, eventually, live_node, private_policy, readings
+from tests.support.live import (
+    COLUMNS,
+    PRIVATE,
+    eventually,
+    live_node,
+    private_policy,
+    readings,
+    screened_policy,
+)
 
 KINDS = [2, 10, 1000, 100_000, 2**60]
 
@@ -193,3 +202,66 @@ def test_a_feeds_first_dicts_are_compared_however_late_they_come(node, feed, mon
             assert other.append(readings(7), unsafe_allow_repeats=True).table_rows == 4
         monkeypatch.delattr(in_service, "fetch")  # a stream does not read the table again
         assert again.append(readings(8)).table_rows == 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("from_start", [True, False, None])
+def test_a_followed_file_whose_rows_come_late_is_compared(
+    node, feed, tmp_path, monkeypatch, from_start
+):
+    assert feed(3, 4)[0] == 0
+    (file := tmp_path / "export.csv").touch()
+    with liop.Feed(node.owner_profile, every_seconds=0.3) as again:
+        before = again._sender.chain.position.head.number
+
+        def fill_after_a_turn(_):
+            if again._sender.chain.position.head.number > before + 1 and not file.stat().st_size:
+                file.write_bytes((tmp_path / "more.csv").read_bytes())
+
+        monkeypatch.setattr(following, "time", types.SimpleNamespace(sleep=fill_after_a_turn))
+        for _ in ("first", "started again"):
+            with pytest.raises(liop.InputError, match="already has 2 of these 2"):
+                next(again.follow(file, from_start=from_start))
+        assert next(again.follow(file, unsafe_allow_repeats=True)).table_rows == 6
+
+
+def test_a_known_id_is_refused_whatever_else_has_changed(feed):
+    code, said = feed(7, 2, 8, row="h{0},5{0},z\n")
+    assert (code, "the 'host' of 1 of these 3" in said) == (2, True)
+    assert feed(7, 2, 8, row="h{0},5{0},z\n", flags=["--unsafe-allow-repeats"])[0] == 0
+
+
+def test_a_forbidden_column_that_is_no_key_may_agree_by_chance():
+    policy = parse_policy(
+        PRIVATE.replace('person = "host"', "each_row_is_one_person = true")
+        + '[columns]\nage = { type = "integer" }\nborn = { type = "date", tier = "forbidden" }'
+    )
+
+    def table(age, born):
+        values = {"age": np.full(born.size, age, "<u8"), "born": born.astype("<u8")}
+        return Table(born.size, born.size, {name: one.data for name, one in values.items()}, {})
+
+    old = [table(1, np.arange(1, 101))]
+    refuse_repeats(table(2, np.r_[200:250, 7, 250:300]), old, policy, "readings")
+    with pytest.raises(liop.InputError, match="the 'born' of 100 of these 100"):
+        refuse_repeats(table(2, np.arange(100, 0, -1)), old, policy, "readings")
+
+
+@pytest.mark.slow
+def test_nobody_is_fed_twice_under_a_screened_tool(tmp_path):
+    frame = pd.DataFrame(readings(3, 4, first_host=3))
+    with (
+        live_node(tmp_path, screened_policy("each_row_is_one_person = true")) as node,
+        liop.Feed(node.owner_profile) as feed,
+    ):
+        assert feed.append(frame).table_rows == 4
+        for way in (
+            lambda: feed.append(frame),
+            lambda: next(feed.pipe(io.BytesIO(frame.to_csv(index=False).encode()))),
+        ):
+            with pytest.raises(liop.InputError, match="already has 2 of these 2"):
+                way()
+        assert feed.append(readings(5, first_host=5)).table_rows == 5
+        with pytest.raises(liop.InputError, match="the very rows"):
+            feed.append(readings(1, 2))
+        assert feed.append(readings(1, 2), unsafe_allow_repeats=True).table_rows == 7

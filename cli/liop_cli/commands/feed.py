@@ -36,7 +36,7 @@ def register(commands: Commands) -> None:
     how = feed.add_mutually_exclusive_group().add_argument
     how("--replace", action="store_true", help="put these rows in the place of all others")
     how("--follow", action="store_true", help="keep sending the lines that are added to the file")
-    how(
+    add(
         "--unsafe-allow-repeats",
         action="store_true",
         help="where each row is one person, do not look whether the table has these people",
@@ -117,7 +117,11 @@ def _deliveries(feed: "liop.Feed", arguments: Namespace) -> Iterable["liop.Deliv
     allows_repeats = arguments.unsafe_allow_repeats
     if arguments.follow:
         return feed.follow(
-            arguments.data[0], from_start=arguments.from_start, table=table, anew=arguments.anew
+            arguments.data[0],
+            from_start=arguments.from_start,
+            table=table,
+            anew=arguments.anew,
+            unsafe_allow_repeats=allows_repeats,
         )
     if from_stdin and not arguments.replace:
         return feed.pipe(sys.stdin.buffer, table=table, unsafe_allow_repeats=allows_repeats)

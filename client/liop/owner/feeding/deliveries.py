@@ -88,8 +88,8 @@ class Feed(CopiedApart):
     def append(self, data: TablesData, *, unsafe_allow_repeats: bool = False) -> Delivered:
         """Takes files, rows, a data frame, or a mapping from tables to those, as `seal` does.
 
-        A private table where each row is one person is read back first, and this raises if it has
-        these rows already. Of dicts, only the first that this feed appends are compared.
+        A table where each row is one person is read back first, and this raises if it has these
+        people already. Of dicts, only the first that this feed appends are compared.
         """
         return self._courier.deliver_now(data, allows_repeats=unsafe_allow_repeats)
 
@@ -104,6 +104,7 @@ class Feed(CopiedApart):
         from_start: bool | None = None,
         table: str | None = None,
         anew: bool = False,
+        unsafe_allow_repeats: bool = False,
     ) -> Iterator[Delivered]:
         """Append each line that is written to a CSV or JSON Lines file, without end.
 
@@ -122,11 +123,12 @@ class Feed(CopiedApart):
         if self._courier.is_private:
             start, steps = time.monotonic(), itertools.chain([next(steps)], steps)
             wait_out(start, passing_seconds(chain.manifest, name))
+        allows_repeats = unsafe_allow_repeats or (anew and from_start)
         yield from Stream(
             self._courier,
             name,
             self._every_seconds,
-            self._courier.repeat_check(name) if from_start and not anew else UNCHECKED,
+            UNCHECKED if allows_repeats else self._courier.repeat_check(name),
             known,
             anew=anew,
             from_start=bool(from_start),

@@ -69,6 +69,12 @@ class RepeatCheck:
 
     run: Callable[[Read], None] = lambda _: None
     seconds: float = 0
+    # What is quick enough for the deliveries after the first rows.
+    later: Callable[[Read], None] = lambda _: None
+
+    def afterwards(self) -> "RepeatCheck":
+        """It takes as long, or it would show that the first rows had come."""
+        return RepeatCheck(self.later, self.seconds, self.later)
 
 
 UNCHECKED = RepeatCheck()
@@ -102,8 +108,6 @@ class Courier:
     def deliver_now(
         self, data: TablesData, *, replaces: bool = False, allows_repeats: bool = False
     ) -> Delivered:
-        if not self.is_private:
-            return self.deliver([data], replaces=replaces)
         self.warm_up()
         policy, manifest = self.reading_policy(), self.sender.chain.manifest
         tables = data_by_table(data, {name: stored_options(policy, name) for name in policy.tables})
@@ -121,9 +125,8 @@ class Courier:
         def run_checks(read: Read) -> None:
             for name, one in checks.items():
                 one.run(read)
-                # Later calls take as long, or they would show that the first rows had come.
                 if name in read.tables and read.tables[name].rows:
-                    checks[name] = RepeatCheck(seconds=one.seconds)
+                    checks[name] = one.afterwards()
 
         with contextlib.ExitStack() as turn:
             # Two feeds of one file must not both look before either has stored it.
@@ -135,7 +138,11 @@ class Courier:
             keys = self.served_keys(() if replaces else tables)
             wait = functools.partial(schedule.wait_out, time.monotonic(), seconds)
             delivered = self.deliver(
-                [data], replaces=replaces, keys=keys, check=run_checks, wait=wait
+                [data],
+                replaces=replaces,
+                keys=keys,
+                check=run_checks,
+                wait=wait if self.is_private else lambda: None,
             )
         kept.update({(bundle, name): checks[name] for name in streamed})
         return delivered
@@ -143,7 +150,7 @@ class Courier:
     def _compared(self, tables: Iterable[str]) -> list[str]:
         """Where a column names the person, a row that came twice is still within their bound."""
         specs = self.sender.chain.manifest.tables
-        return [name for name in tables if self.is_private and specs[name].each_row_is_one_person]
+        return [name for name in tables if specs[name].each_row_is_one_person]
 
     def repeat_check(self, table: str) -> RepeatCheck:
         return self._fetched_check(table) if self._compared([table]) else UNCHECKED
@@ -158,10 +165,17 @@ class Courier:
         served = loop.wait(patiently(self.connection, fetch, self.retry_seconds))
 
         def check(read: Read) -> None:
-            if name in read.tables:
+            if self.reading_policy() != policy:  # a new bundle has come while no row did
+                self.repeat_check(name).run(read)
+            elif name in read.tables and read.tables[name].rows:
                 in_service.refuse_repeats(read.tables[name], served, policy, name)
 
-        return RepeatCheck(check, schedule.comparing_seconds(self.sender.chain.manifest, name))
+        def later(read: Read) -> None:
+            if not self.is_private:  # where `deliver` sees to it, whatever the flags
+                _refuse_sealed_people(read, self.reading_policy(), self.sender.chain)
+
+        seconds = schedule.comparing_seconds(self.sender.chain.manifest, name)
+        return RepeatCheck(check, seconds if self.is_private else 0, later)
 
     def reading_policy(self) -> Policy:
         chain = self.sender.chain
@@ -248,13 +262,13 @@ class Courier:
                     )
                 keys = keys if keys and is_first else self.served_keys()
                 read, read_with = self.read(lots, tables, keys=keys, replaces=replaces), rules
-            if not replaces:
+            if self.is_private and not replaces:
                 _refuse_sealed_people(read, policy, chain)
             fresh = _unsealed(read, policy, chain, None if place.anew else place.after)
             delivery = Delivery(fresh, policy, replaces=replaces, bookmark=place.bookmark)
             if is_first:
                 is_first = False
-                check(read)
+                check(Read(fresh, read.warnings))
                 wait()
             with contextlib.suppress(NewBundleError):
                 last = (
@@ -291,7 +305,7 @@ def _refuse_sealed_people(read: Read, policy: Policy, chain: BatchChain) -> None
     """Where each row is one person, a second copy of their rows would halve their protection."""
     from liop.owner.folding.rows import fingerprint  # NumPy is slow to import
 
-    origins = chain.notes.origins if chain.notes and policy.has_mode("private") else {}
+    origins = chain.notes.origins if chain.notes else {}
     for name, rows in read.tables.items():
         is_one_each = policy.tables[name].each_row_is_one_person and rows.rows > 1
         if is_one_each and name in origins and origins[name] == fingerprint(rows, policy, name):

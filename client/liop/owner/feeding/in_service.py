@@ -1,4 +1,4 @@
-"""Tells whether a delivery repeats people in a private table where each row is one person.
+"""Tells whether a delivery repeats people in a table where each row is one person.
 
 The node is asked, since only it knows what a failed feed stored, what another machine fed, and
 what has been replaced since. A row's *mark* is a hash of its stored cells.
@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 
 from liop.connection.arrays import OneVersion
 from liop.connection.sessions import Session
+from liop.key_columns import key_columns
 from liop.owner.folding.rows import Rows, compared_arrays, marks_of, mixed
+from liop.owner.links import pseudonyms_in
 from liop_protocol.errors import InputError
 from liop_protocol.stored import table as layout
 from liop_protocol.stored.policy import Policy
@@ -23,6 +25,8 @@ Marks = NDArray[Any]
 # Rows may be equal by chance. A likeness counts as a repeat if it is rarer than this.
 _CHANCE = 1e-3
 _LONGEST_RUN, _INNER_RUN = 64, 16
+# A forbidden column tells people apart if at most this share of its values has an equal.
+_TWINS_AMONG_IDS = 0.02
 
 
 async def fetch(session: Session, policy: Policy, name: str) -> list[Rows]:
@@ -43,11 +47,31 @@ def refuse_repeats(new: Rows, served: Sequence[Rows], policy: Policy, name: str)
     spec = policy.tables[name]
     own, *parts = (marks_of(part, spec, layout.arrays(spec)) for part in (new, *served))
     if count := repeated_rows(own, np.concatenate(parts)[order]):
-        raise InputError(
-            f"{name} already has {count:,} of these {new.rows:,} rows, which would count twice, so "
-            "nothing was stored. Feed only the new rows, or the whole table with --replace. If "
-            "they only look like earlier ones, pass --unsafe-allow-repeats (with --follow, --anew)"
-        )
+        raise _repeated(f"{name} already has {count:,} of these {new.rows:,} rows")
+    keys = key_columns(policy.dataset)
+    for field, column in spec.columns.items():
+        if column.forbidden and column.key is not False:
+            own, *parts = (pseudonyms_in(part, field) for part in (new, *served))
+            if count := _repeated_ids(own, np.concatenate(parts)[order], (name, field) in keys):
+                raise _repeated(
+                    f"{name} already has the {field!r} of {count:,} of these {new.rows:,} rows"
+                )
+
+
+def _repeated(what: str) -> InputError:
+    return InputError(
+        f"{what}, which would count twice, so nothing was stored. Feed only the new rows, or the "
+        "whole table with --replace. If they only look like earlier ones, pass "
+        "--unsafe-allow-repeats"
+    )
+
+
+def _repeated_ids(new: Marks, old: Marks, is_key: bool) -> int:
+    """Two people may have one birthday by chance, but not one key."""
+    new, old = (ids[ids != layout.MISSING_PSEUDONYM] for ids in (new, old))
+    if not old.size or (twins := _twins(np.sort(old))) > _TWINS_AMONG_IDS * old.size:
+        return 0
+    return _shared(new, old)[0] if is_key and not twins else repeated_rows(new, old)
 
 
 def repeated_rows(new: Marks, old: Marks) -> int:

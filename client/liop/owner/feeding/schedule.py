@@ -24,7 +24,9 @@ def reading_seconds(manifest: Manifest, table: str) -> float:
 
 def comparing_seconds(manifest: Manifest, table: str) -> float:
     """For looking through all of a table for the rows that are fed."""
-    each = _COMPARED_ROW_SECONDS + _COMPARED_CELL_SECONDS * len(manifest.tables[table].columns)
+    columns = manifest.tables[table].columns.values()
+    searches = 1 + sum(column.forbidden for column in columns)
+    each = _COMPARED_ROW_SECONDS * searches + _COMPARED_CELL_SECONDS * len(columns)
     return each * _most_rows(manifest, table)
 
 

@@ -15,7 +15,7 @@ from itertools import groupby
 
 from liop import limits
 from liop.owner.feeding.cutting import Step
-from liop.owner.feeding.delivering import UNCHECKED, Courier, Delivered, Following, RepeatCheck
+from liop.owner.feeding.delivering import Courier, Delivered, Following, RepeatCheck
 from liop.owner.feeding.schedule import Schedule, reading_seconds, wait_out
 from liop.owner.reading.options import InMemoryFile
 from liop.owner.tables import SealedArray, TablesData
@@ -35,7 +35,7 @@ class _EndedError(Exception):
 class Stream:
     """One source, for one table. `bookmarks` are those that the node has.
 
-    `check` is for the rows that the source begins with, which a pipe may bring in any turn.
+    `check` is for the rows that the source begins with, which may come in any turn.
     """
 
     def __init__(
@@ -163,13 +163,11 @@ class Stream:
         lots, bookmark = self._merged(steps), steps[-1][1] if steps else None
         after = self._bookmarks.get(bookmark.source) if bookmark else None
         place, sender = Following(bookmark, after, self._anew), self._courier.sender
-        # A bookmark shows by itself which rows are new.
-        check = UNCHECKED if after else self._check
         counted = sender.stored_rows + sender.rows_in_doubt
         try:
             keys = keys or self._courier.served_keys([self._table])
             delivered = self._courier.deliver(
-                lots, [self._table], place=place, keys=keys, check=check.run, wait=wait
+                lots, [self._table], place=place, keys=keys, check=self._check.run, wait=wait
             )
         except BaseException:
             # What may have arrived is never sent again, and nor is what follows its bookmark.
@@ -177,10 +175,8 @@ class Stream:
                 self._release(len(self._held if bookmark else steps))
             raise
         self._release(len(steps))
-        if self._from_start:
-            self._check = UNCHECKED
-        elif lots:  # Later turns take as long, or they would show that the first rows had come.
-            self._check = RepeatCheck(seconds=self._check.seconds)
+        if delivered.rows:
+            self._check = self._check.afterwards()
         if bookmark:
             self._bookmarks[bookmark.source], self._anew = bookmark, False
         if lots:
