@@ -41,6 +41,11 @@ def register(commands: Commands) -> None:
         action="store_true",
         help="where each row is one person, do not look whether the table has these people",
     )
+    add(
+        "--unsafe-leave-related-rows",
+        action="store_true",
+        help="with --replace, let other tables keep the rows of the people or rows that go",
+    )
     where = feed.add_mutually_exclusive_group().add_argument
     for flag, value, text in (("start", True, "feed"), ("end", False, "pass over")):
         where(
@@ -128,7 +133,7 @@ def _deliveries(feed: "liop.Feed", arguments: Namespace) -> Iterable["liop.Deliv
     data = whole(sys.stdin.buffer) if from_stdin else arguments.data
     named = {feed.table_named(table): data} if table or from_stdin else data
     if arguments.replace:
-        return [feed.replace(named)]
+        return [feed.replace(named, unsafe_leave_related_rows=arguments.unsafe_leave_related_rows)]
     return [feed.append(named, unsafe_allow_repeats=allows_repeats)]
 
 

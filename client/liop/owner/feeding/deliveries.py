@@ -93,9 +93,14 @@ class Feed(CopiedApart):
         """
         return self._courier.deliver_now(data, allows_repeats=unsafe_allow_repeats)
 
-    def replace(self, data: TablesData) -> Delivered:
-        """In each table that `data` has rows for, they take the place of all others."""
-        return self._courier.deliver_now(data, replaces=True)
+    def replace(self, data: TablesData, *, unsafe_leave_related_rows: bool = False) -> Delivered:
+        """In each table that `data` has rows for, they take the place of all others.
+
+        It raises if other tables would keep rows that belong to the people or rows that go.
+        """
+        return self._courier.deliver_now(
+            data, replaces=True, leaves_related=unsafe_leave_related_rows
+        )
 
     def follow(
         self,

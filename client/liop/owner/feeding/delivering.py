@@ -64,20 +64,20 @@ _UNFOLLOWED = Following()
 
 
 @dataclass(frozen=True)
-class RepeatCheck:
-    """Raises if a delivery repeats people. It takes at most `seconds`, whatever the rows."""
+class Check:
+    """Compares a delivery with the rows in service, in at most `seconds` whatever they are."""
 
     run: Callable[[Read], None] = lambda _: None
     seconds: float = 0
     # What is quick enough for the deliveries after the first rows.
     later: Callable[[Read], None] = lambda _: None
 
-    def afterwards(self) -> "RepeatCheck":
+    def afterwards(self) -> "Check":
         """It takes as long, or it would show that the first rows had come."""
-        return RepeatCheck(self.later, self.seconds, self.later)
+        return Check(self.later, self.seconds, self.later)
 
 
-UNCHECKED = RepeatCheck()
+UNCHECKED = Check()
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Courier:
     given_policy: Policy | None
     retry_seconds: float
     # By bundle and table, once dicts were appended: what the next such call goes through.
-    _checks_of_dicts: PerProcess[dict[tuple[bytes, str], RepeatCheck]] = field(
+    _checks_of_dicts: PerProcess[dict[tuple[bytes, str], Check]] = field(
         default_factory=lambda: PerProcess(dict)
     )
 
@@ -106,7 +106,12 @@ class Courier:
             spare_rows()
 
     def deliver_now(
-        self, data: TablesData, *, replaces: bool = False, allows_repeats: bool = False
+        self,
+        data: TablesData,
+        *,
+        replaces: bool = False,
+        allows_repeats: bool = False,
+        leaves_related: bool = False,
     ) -> Delivered:
         self.warm_up()
         policy, manifest = self.reading_policy(), self.sender.chain.manifest
@@ -122,7 +127,11 @@ class Courier:
         private = manifest.dataset.private_tables
         seconds = sum(schedule.reading_seconds(manifest, name) for name in private)
 
+        has_others = replaces and not leaves_related and private.keys() - tables.keys()
+        related = self._related_check() if has_others else UNCHECKED
+
         def run_checks(read: Read) -> None:
+            related.run(read)
             for name, one in checks.items():
                 one.run(read)
                 if name in read.tables and read.tables[name].rows:
@@ -134,7 +143,7 @@ class Courier:
                 with contextlib.suppress(InputError):  # the key's file may be read-only
                     turn.enter_context(locked(self.owner.path))
             checks.update({name: self._fetched_check(name) for name in unread})
-            seconds += sum(one.seconds for one in checks.values())
+            seconds += sum(one.seconds for one in (related, *checks.values()))
             keys = self.served_keys(() if replaces else tables)
             wait = functools.partial(schedule.wait_out, time.monotonic(), seconds)
             delivered = self.deliver(
@@ -152,10 +161,10 @@ class Courier:
         specs = self.sender.chain.manifest.tables
         return [name for name in tables if specs[name].each_row_is_one_person]
 
-    def repeat_check(self, table: str) -> RepeatCheck:
+    def repeat_check(self, table: str) -> Check:
         return self._fetched_check(table) if self._compared([table]) else UNCHECKED
 
-    def _fetched_check(self, name: str) -> RepeatCheck:
+    def _fetched_check(self, name: str) -> Check:
         """Fetches the table now, whether or not the delivery turns out to have rows for it."""
         policy = self.reading_policy()
         extras.require("owner", "duckdb")
@@ -175,7 +184,18 @@ class Courier:
                 _refuse_sealed_people(read, self.reading_policy(), self.sender.chain)
 
         seconds = schedule.comparing_seconds(self.sender.chain.manifest, name)
-        return RepeatCheck(check, seconds if self.is_private else 0, later)
+        return Check(check, seconds if self.is_private else 0, later)
+
+    def _related_check(self) -> Check:
+        from liop.owner.feeding import leaving  # NumPy is slow to import
+
+        dataset = self.reading_policy().dataset
+        fetch = functools.partial(leaving.fetch, dataset=dataset)
+        served = loop.wait(patiently(self.connection, fetch, self.retry_seconds))
+        return Check(
+            lambda read: read.warnings.extend(leaving.review(read.tables, served, dataset)),
+            schedule.relating_seconds(self.sender.chain.manifest),
+        )
 
     def reading_policy(self) -> Policy:
         chain = self.sender.chain

@@ -13,6 +13,7 @@ _NOTICE_SECONDS = 0.2  # a source that is idle lets us look at the clock more of
 # About twice what it takes to read a few rows, and to look for them in the table they belong to.
 _READING_SECONDS, _COLUMN_SECONDS, _SEARCHED_ROW_SECONDS = 0.1, 0.01, 1e-7
 _COMPARED_ROW_SECONDS, _COMPARED_CELL_SECONDS = 2e-7, 2e-8
+_RELATED_ROW_SECONDS = 2e-6
 _PASSED_ROW_SECONDS, _MOST_PASSING_SECONDS = 1e-5, 5.0
 
 
@@ -28,6 +29,12 @@ def comparing_seconds(manifest: Manifest, table: str) -> float:
     searches = 1 + sum(column.forbidden for column in columns)
     each = _COMPARED_ROW_SECONDS * searches + _COMPARED_CELL_SECONDS * len(columns)
     return each * _most_rows(manifest, table)
+
+
+def relating_seconds(manifest: Manifest) -> float:
+    """For looking through all tables for what a replacing delivery leaves behind."""
+    tables = manifest.dataset.private_tables
+    return _RELATED_ROW_SECONDS * sum(_most_rows(manifest, name) for name in tables)
 
 
 def passing_seconds(manifest: Manifest, table: str) -> float:

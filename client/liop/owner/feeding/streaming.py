@@ -15,7 +15,7 @@ from itertools import groupby
 
 from liop import limits
 from liop.owner.feeding.cutting import Step
-from liop.owner.feeding.delivering import Courier, Delivered, Following, RepeatCheck
+from liop.owner.feeding.delivering import Check, Courier, Delivered, Following
 from liop.owner.feeding.schedule import Schedule, reading_seconds, wait_out
 from liop.owner.reading.options import InMemoryFile
 from liop.owner.tables import SealedArray, TablesData
@@ -43,7 +43,7 @@ class Stream:
         courier: Courier,
         table: str,
         every_seconds: float | None,
-        check: RepeatCheck,
+        check: Check,
         bookmarks: dict[bytes, Bookmark] | None = None,
         *,
         anew: bool = False,

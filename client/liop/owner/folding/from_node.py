@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import cast
 
+import numpy as np
 from msgspec.structs import replace
 
 from liop.connection.arrays import OneVersion
@@ -18,6 +19,7 @@ from liop.owner.folding.rows import (
     encoding_of,
     fingerprint,
     joined,
+    link_marks,
     require_nothing_lost,
 )
 from liop.owner.folding.sources import changed_key
@@ -76,6 +78,9 @@ async def served_contents(session: Session, folding: Folding, shard: int | None 
     if (await session.ask(AskFeed(), FeedPosition))[0].head != position.head:
         raise InputError(_STILL_FED)
 
+    if not folding.ignores_changed_files:
+        _require_no_orphans(served, old)
+
     def is_current(name: str, files: list[Path]) -> bool:
         if folding.ignores_changed_files or shard is not None:
             return folding.ignores_changed_files
@@ -115,6 +120,21 @@ async def served_contents(session: Session, folding: Folding, shard: int | None 
     before, after = Side(served if shard is None else {}, old, notes), Side(tables, policy, kept)
     kept = with_bookmarks(before, after, position.bookmarks, tables)
     return Contents(completed(tables, old, policy), kept, warnings)
+
+
+def _require_no_orphans(served: dict[str, Rows], policy: Policy) -> None:
+    """A seal of the same rows would refuse them too. A window lets rows go by design."""
+    for name, spec in policy.tables.items():
+        if not (link := spec.belongs_to) or (parent := policy.tables[link.table]).window_rows:
+            continue
+        known = link_marks(served[link.table], parent, link.references or link.key)
+        if count := np.count_nonzero(~np.isin(link_marks(served[name], spec, link.key), known)):
+            raise InputError(
+                f"{count:,} rows of {name} belong to rows that {link.table} no longer has, whose "
+                f"people may have withdrawn. Replace {name} with `liop feed --replace`, and fold "
+                "then. If the rows in service are right as they are, pass "
+                "--unsafe-ignore-changed-files"
+            )
 
 
 def _fingerprint_of(

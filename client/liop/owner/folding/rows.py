@@ -70,6 +70,11 @@ def marks_of(table: Rows, spec: TableSpec, arrays: Iterable[str]) -> NDArray[Any
     return marks
 
 
+def link_marks(table: Rows, spec: TableSpec, key: str) -> NDArray[Any]:
+    """Equal for a linked row and the row that it belongs to: a hash of the key and the person."""
+    return marks_of(table, spec, (key, str(layout.person_array(spec))))
+
+
 def joined(
     parts: Sequence[Rows], policy: Policy, name: str, start: int = 0, end: int | None = None
 ) -> Rows:

@@ -1,0 +1,129 @@
+"""Replacing one table leaves nobody's rows behind in the others without a word."""
+
+import signal
+
+import pytest
+
+import liop
+from liop.owner.feeding.leaving import review
+from liop.owner.reading import read_table
+from liop_cli.main import main
+from liop_simulator.node import SimulatedNode
+from tests.support.live import parse_policy
+
+WHO = 'who = { type = "text", tier = "forbidden" }'
+VISIT = 'visit = { type = "integer", tier = "forbidden" }'
+TEST = 'test = { type = "integer", tier = "forbidden" }'
+SCREENED = 'version = 2\ndataset.name = "clinic"\nworkers.count = 1\ntools.ask.mode = "screened"\n'
+PRIVATE = SCREENED.replace("screened", "private") + "budget.epsilon = 10\n"
+SHARED = f"""
+[tables.people]
+max_rows = 50
+person = "who"
+columns = {{ {WHO} }}
+[tables.visits]
+max_rows = 50
+person = "who"
+columns = {{ {VISIT}, {WHO} }}
+"""
+LINKED = f"""
+[tables.labs]
+max_rows = 50
+belongs_to = {{ table = "visits", key = "visit" }}
+columns = {{ {TEST}, {VISIT} }}
+[tables.levels]
+max_rows = 50
+belongs_to = {{ table = "labs", key = "test" }}
+columns = {{ {TEST} }}
+"""
+POLICY = parse_policy(PRIVATE + SHARED + LINKED)
+
+
+def people(*names):
+    return {"people": [{"who": who} for who in names]}
+
+
+def visits(*names):
+    return {"visits": [{"visit": n, "who": who} for n, who in enumerate(names, 1) if who]}
+
+
+def labs(*numbers):
+    return {
+        "labs": [{"test": 10 + n, "visit": n} for n in numbers],
+        "levels": [{"test": 10 + n} for n in numbers],
+    }
+
+
+# Person 3 has no visit, and person 4 is not among the people.
+DATA = people(1, 2, 3) | visits(1, 1, 2, 4) | labs(1, 2)
+
+
+@pytest.fixture(scope="module")
+def node(tmp_path_factory):
+    with SimulatedNode(DATA, POLICY, tmp_path_factory.mktemp("withdrawing")) as node:
+        yield node
+
+
+@pytest.fixture
+def feed(node):
+    with liop.Feed(node.owner_profile) as feed:
+        feed.replace(DATA)
+        yield feed
+
+
+@pytest.mark.slow
+def test_people_leave_with_all_their_rows(feed):
+    with pytest.raises(liop.InputError, match="Replace visits, labs, levels too"):
+        feed.replace(people(2, 3))
+    with pytest.raises(liop.InputError, match="1 rows of visits in service.*Replace visits too"):
+        feed.replace(people(1, 3))
+    assert feed.replace(people(1, 2)).warnings == []
+    assert feed.replace(people(1) | visits(1, 1, None, 4)).table_rows == 8
+
+
+@pytest.mark.parametrize("second", [None, 2])
+@pytest.mark.slow
+def test_linked_rows_are_not_stranded(feed, second):
+    with pytest.raises(liop.InputError, match="1 rows of labs and 1 rows of levels"):
+        feed.replace(visits(1, second, 2, 4))
+    feed.replace(visits(1, second, 2, 4) | labs(1))
+
+
+@pytest.mark.slow
+def test_a_newer_window_of_events_passes_with_a_note(feed):
+    notes = feed.replace(visits(1, 1, None, 4)).warnings
+    assert "no longer in visits still have 1 rows of people" in notes[-1]
+
+
+@pytest.mark.slow
+def test_rows_that_were_left_on_purpose_stop_only_a_fold(node, feed, tmp_path, monkeypatch):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    (file := tmp_path / "visits.csv").write_text("visit,who\n1,1\n3,2\n4,4\n")
+    command = ["feed", str(file), "--replace", "--profile", str(node.owner_profile)]
+    assert [main(command), main([*command, "--unsafe-leave-related-rows"]), main(command)] == [
+        2,
+        0,
+        0,
+    ]
+    folding = node.owner_profile, POLICY, tmp_path / "bundle"
+    with pytest.raises(liop.InputError, match="1 rows of labs belong to rows that visits no"):
+        liop.fold(*folding)
+    assert liop.fold(*folding, unsafe_ignore_changed_files=True).rows == 10
+    feed.replace(labs(1))
+    assert liop.fold(*folding).rows == 8
+
+
+@pytest.mark.parametrize("kind", ['"text"', '"integer"', '"category", values = ["1", "2", "3"]'])
+def test_a_person_who_is_not_hidden_is_known_in_other_tables(kind):
+    policy = parse_policy(SCREENED + SHARED.replace('"text", tier = "forbidden"', kind))
+
+    def read(data):
+        return {
+            name: read_table(rows, policy, pseudonym_key=bytes(32), table=name)[0]
+            for name, rows in data.items()
+        }
+
+    served = read(people(1, 2, 3) | visits(2, 2))
+    with pytest.raises(liop.InputError, match="2 rows of visits"):
+        list(review(read(people(3, 1)), served, policy.dataset))
+    assert not list(review(read(people(2)), served, policy.dataset))
