@@ -204,3 +204,39 @@ def test_a_delivery_that_meets_a_new_bundle_reads_its_lookup_file_again(clinic, 
     with clinic.feed() as feed:
         feed.append({"visits": [clinic.write("later/visits", 2, 3), *clinic.files("optout")]})
     assert clinic.served() == [1, 3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "select", [OPT_OUT, 'source.select = "SELECT v.* FROM {} v JOIN optout o ON v.who <> o.who"\n']
+)
+def test_a_delivery_brings_the_sealed_lookup_file(clinic, select):
+    clinic.start(BOTH + select.format("visits"), "people visits optout")
+    (clinic.folder / "later").mkdir()
+    rows, stale = clinic.write("later/visits", 2, 9), clinic.write("later/optout", 2)
+    with clinic.feed() as feed:
+        for way in (feed.append, feed.replace):
+            with pytest.raises(liop.InputError, match="later/optout.csv differs.*changed-lookups"):
+                way([rows, stale])
+        feed.append([rows, clinic.write("later/optout", 9)])
+    assert clinic.served() == [1, 2]
+    with liop.Feed(clinic.node.owner_profile, unsafe_allow_changed_lookups=True) as feed:
+        feed.append([rows, clinic.write("later/optout", 2)])
+    assert clinic.served() == [1, 2, 9]
+
+
+@pytest.mark.slow
+def test_an_empty_lookup_file_lists_nobody(clinic):
+    text = BOTH.replace('"screened"', '"private"\nbudget.epsilon = 1') + OPT_OUT.format("visits")
+    optout = clinic.write("optout")
+    clinic.start(
+        text.replace('person = "who"', 'person = "who"\nmax_rows = 9'), "people visits optout"
+    )
+    with liop.Feed(clinic.node.owner_profile, unsafe_allow_changed_lookups=True) as feed:
+        assert feed.append([clinic.write("visits", 2, 3), optout]).rows == 2
+        assert feed.append([clinic.write("visits"), optout]).rows == 0
+        for content in ("", "p4\n"):
+            optout.write_text(content)
+            with pytest.raises(liop.InputError, match="optout.csv has no rows, and no header"):
+                feed.append([clinic.write("visits", 4), optout])
+    assert clinic.served() == [1, 2, 3]

@@ -46,6 +46,11 @@ def register(commands: Commands) -> None:
         action="store_true",
         help="with --replace, let other tables keep the rows of the people or rows that go",
     )
+    add(
+        "--unsafe-allow-changed-lookups",
+        action="store_true",
+        help="let the SELECT join or look things up in files that differ from the sealed ones",
+    )
     where = feed.add_mutually_exclusive_group().add_argument
     for flag, value, text in (("start", True, "feed"), ("end", False, "pass over")):
         where(
@@ -105,6 +110,7 @@ def _feed(arguments: Namespace) -> None:
             heartbeat_seconds=arguments.heartbeat_seconds if keeps_running else None,
             retry_seconds=arguments.retry_seconds,
             every_seconds=arguments.every_seconds,
+            unsafe_allow_changed_lookups=arguments.unsafe_allow_changed_lookups,
         ) as feed:
             for delivered in _deliveries(feed, arguments):
                 _report(delivered, as_json=arguments.json)

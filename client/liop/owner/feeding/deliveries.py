@@ -40,6 +40,8 @@ class Feed(CopiedApart):
     With `heartbeat_seconds`, watchers are told when this feed stops. While the node is away, a
     call is repeated for `retry_seconds`; no row is ever applied twice by that. Under a private
     tool, `follow` and `pipe` deliver on a schedule, whose pauses `every_seconds` can fix.
+    A file that a `select` looks things up in must be the sealed one, unless
+    `unsafe_allow_changed_lookups`.
     """
 
     def __init__(
@@ -52,6 +54,7 @@ class Feed(CopiedApart):
         heartbeat_seconds: float | None = None,
         retry_seconds: float = 60.0,
         every_seconds: float | None = None,
+        unsafe_allow_changed_lookups: bool = False,
     ) -> None:
         longest = limits.MAX_HEARTBEAT_SECONDS
         if heartbeat_seconds is not None and not 0 < heartbeat_seconds <= longest:
@@ -67,7 +70,13 @@ class Feed(CopiedApart):
         try:
             self._sender = Sender(self._connection, owner, retry_seconds)
             self._courier = Courier(
-                self._connection, self._sender, owner, options, policy, retry_seconds
+                self._connection,
+                self._sender,
+                owner,
+                options,
+                policy,
+                retry_seconds,
+                unsafe_allow_changed_lookups,
             )
             if heartbeat_seconds:
                 wait(self._sender.start_beating(heartbeat_seconds))

@@ -88,6 +88,7 @@ class Courier:
     options: SourceOptions | None
     given_policy: Policy | None
     retry_seconds: float
+    allows_changed_lookups: bool
     # By bundle and table, once dicts were appended: what the next such call goes through.
     _checks_of_dicts: PerProcess[dict[tuple[bytes, str], Check]] = field(
         default_factory=lambda: PerProcess(dict)
@@ -100,7 +101,12 @@ class Courier:
     def warm_up(self) -> None:
         """Loads what reading needs, or the first delivery that has rows would be late."""
         extras.require("owner", "duckdb")
-        for module in ("reading.encoding", "folding.bookmarks", "feeding.row_by_row"):
+        for module in (
+            "reading.encoding",
+            "folding.bookmarks",
+            "folding.lookups",
+            "feeding.row_by_row",
+        ):
             importlib.import_module(f"liop.owner.{module}")
         if self.is_private:
             spare_rows()
@@ -236,10 +242,13 @@ class Courier:
         replaces: bool = False,
     ) -> Read:
         """Under a private tool, each of `tables` is part of the result, with rows or without."""
-        from liop.owner.folding.rows import joined  # NumPy is slow to import
+        from liop.owner.folding.lookups import require_as_sealed  # these are slow to import
+        from liop.owner.folding.rows import joined
 
         policy, whole, meant = self.reading_policy(), Read(), list(tables)
         for lot in lots:
+            if (notes := self.sender.chain.notes) and not self.allows_changed_lookups:
+                require_as_sealed(lot, policy, notes)
             read = read_tables(lot, policy, self.owner, sealed=keys, replaces=replaces)
             (require_people_apart if replaces else require_appendable)(policy, read.sources)
             if not read.sources:

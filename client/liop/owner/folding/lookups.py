@@ -41,6 +41,28 @@ def changed_lookup(old: Notes, new: Notes, table: str) -> str | None:
     return min(changed)[0] if changed else None
 
 
+def require_as_sealed(data: TablesData, policy: Policy, notes: Notes) -> None:
+    """A delivery with an old list of who has opted out would bring those people in."""
+    sources = {name: stored_options(policy, name) for name in policy.tables}
+    for table, own in data_by_table(data, sources).items():
+        sealed, paths = notes.lookups.get(table, {}), paths_of(own)
+        files = {table_name(path).lower(): path for path in paths if len(paths) > 1}
+        # With no main file, as in an inner join, one of them must still bring the new rows.
+        named = [stem for stem, path in files.items() if table_for(path, [table])]
+        compared = [stem for stem in files if stem in sealed]
+        changed = [stem for stem in compared if _hash(files[stem]) != sealed[stem].hash]
+        if MAIN_FILE not in sealed:
+            changed = [stem for stem in changed if stem not in (named or changed)[:1]]
+        if changed:
+            raise InputError(
+                f"{files[changed[0]]} differs from the file that {table} was sealed with, which "
+                f"was at {os.fsdecode(sealed[changed[0]].path)}, so nothing was stored. If it is "
+                "an old copy, give the sealed one. If it is newer, seal all rows from your own "
+                "copy with it and --drop-fed-rows, so that it holds for the rows in service too. "
+                "To use it for this delivery alone, pass --unsafe-allow-changed-lookups"
+            )
+
+
 def require_unchanged(notes: Notes) -> None:
     for table, own in notes.lookups.items():
         for lookup in (own[stem] for stem in own if stem != MAIN_FILE):

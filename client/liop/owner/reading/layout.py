@@ -117,12 +117,12 @@ def find_layout(label: str, text: str, options: SourceOptions, wanted: Collectio
         )
     if sample and sample[0].filled == options.units_row:
         sample = sample[1:]
-    if not sample:
-        raise no_rows(label)
     headings = [" ".join(cell.split()) for cell in header.cells]
+    renamed = options.columns if options.header else None
+    if not sample:
+        raise no_rows(label, renamed or headings)
     while len(headings) > min(len(row.cells) for row in sample) and not headings[-1]:
         headings.pop()
-    renamed = options.columns if options.header else None
     title_lines = text.count("\n", 0, header.start) if top else 0
     return Layout(delimiter, renamed or headings, header, sample, title_lines)
 

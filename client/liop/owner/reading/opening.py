@@ -4,19 +4,21 @@ import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
+from liop.owner.reading.across_rows import main_file
 from liop.owner.reading.database import Database, literal
 from liop.owner.reading.delimited import DelimitedText
 from liop.owner.reading.files import file_errors, text_blocks
-from liop.owner.reading.options import Data, InMemoryFile, SourceOptions, table_name
+from liop.owner.reading.options import Data, InMemoryFile, NoRowsError, SourceOptions, table_name
 from liop.owner.reading.parquet import parquet_file, parquet_folder
 from liop.owner.reading.records import json_file, python_rows
 from liop.owner.reading.selection import select_from
-from liop.owner.reading.source import Source, typed_source
+from liop.owner.reading.source import Source, folded, typed_source
 from liop.owner.reading.spellings import COUNTS
 from liop.owner.reading.workbook import workbook_sheet
 from liop_protocol.errors import InputError
@@ -43,8 +45,13 @@ def open_tables(
     options: SourceOptions,
     wanted: Collection[str] = (),
     max_rows: int | None = None,
+    *,
+    empty_lookups: bool = False,
 ) -> dict[str, Source]:
-    """Each table, under the name that a SELECT knows it by."""
+    """Each table, under the name that a SELECT knows it by.
+
+    With `empty_lookups`, only the SELECT's main file must have rows.
+    """
     _check_formats(database, options)
     if isinstance(data, InMemoryFile):
         return {_IN_MEMORY: _below_units(database, _open_text(database, data, options, wanted))}
@@ -55,13 +62,32 @@ def open_tables(
         raise InputError("several files need --select, a SELECT that makes one table of them")
     if len({table_name(path).lower() for path in paths}) < len(paths):
         raise InputError("the SELECT knows a file by its stem, and two files have the same one")
-    sources = {}
+    sources, has_lookups = {}, empty_lookups and len(paths) > 1
+    main = main_file(options.select) if has_lookups and options.select else None
     for path in paths:
-        with file_errors(path):
-            sources[table_name(path)] = _below_units(
-                database, _open_file(database, path, options, wanted)
-            )
+        is_lookup = has_lookups and table_name(path).lower() != main
+        try:
+            with file_errors(path):
+                source = _below_units(database, _open_file(database, path, options, wanted))
+        except NoRowsError as error:
+            if not is_lookup:
+                raise
+            source = _empty(path, error.headings, options)
+        source.may_be_empty = is_lookup
+        sources[table_name(path)] = source
     return sources
+
+
+def _empty(path: Path, headings: Sequence[str], options: SourceOptions) -> Source:
+    """A file that was cut off, or a list of one id, must not pass for a list of nobody."""
+    known = folded(" ".join([options.select or "", *chain(*(options.types or {}).values())]))
+    if not any(heading and folded(heading) in known for heading in headings):
+        raise InputError(
+            f"{path} has no rows, and no header that the SELECT knows. If it is meant to be "
+            "empty, give it as a CSV file with only its header"
+        )
+    cells = ", ".join(f"NULL::VARCHAR AS c{index}" for index in range(len(headings)))
+    return Source(str(path), headings, f"SELECT {cells} LIMIT 0", options, [f"{path} has no rows"])
 
 
 def open_source(
@@ -78,7 +104,7 @@ def open_source(
     """`settled` gets the keys of [source] that the files decided."""
     settled = {} if settled is None else settled
     if options.select is not None:
-        tables = open_tables(database, data, options)
+        tables = open_tables(database, data, options, empty_lookups=True)
         source = select_from(
             database, options.select, tables, options, dictionary, guessed or {}, private=private
         )

@@ -43,6 +43,8 @@ class PickedByOrderError(InputError):
 class NoRowsError(InputError):
     """The input is empty, or has only a header."""
 
+    headings: Sequence[str] = ()
+
 
 class NothingKeptError(InputError):
     """There were rows, and the policy's [source] leaves them all out."""

@@ -38,6 +38,7 @@ class Source:
     # Rows at the top that `query` leaves out.
     skipped_rows: int = 0
     is_trimmed: bool = False
+    may_be_empty: bool = False
 
     @cached_property
     def names(self) -> list[str]:
@@ -115,7 +116,7 @@ class Source:
         )
         self.require_room(rows, max_rows)
         self.confirm(rows)
-        if rows == 0:
+        if rows == 0 and not self.may_be_empty:
             raise no_rows(self.label)
         return int(rows)
 
@@ -181,8 +182,10 @@ def _fitted(heading: str, number: int) -> str:
     return name or f"column{number}"
 
 
-def no_rows(label: str) -> NoRowsError:
-    return NoRowsError(f"{label} has no rows")
+def no_rows(label: str, headings: Sequence[str] = ()) -> NoRowsError:
+    error = NoRowsError(f"{label} has no rows")
+    error.headings = headings
+    return error
 
 
 def typed_source(database: Database, label: str, relation: str, options: SourceOptions) -> Source:
