@@ -265,3 +265,17 @@ def test_nobody_is_fed_twice_under_a_screened_tool(tmp_path):
         with pytest.raises(liop.InputError, match="the very rows"):
             feed.append(readings(1, 2))
         assert feed.append(readings(1, 2), unsafe_allow_repeats=True).table_rows == 7
+
+
+@pytest.mark.parametrize("column", ["patient_id", "PatientID", "id"])
+def test_an_id_counts_although_the_draft_takes_it_for_no_key(column):
+    policy = parse_policy(
+        PRIVATE.replace('person = "host"', "each_row_is_one_person = true")
+        + f'[columns]\n{column} = {{ type = "text", tier = "forbidden", key = false }}'
+    )
+    new, old = (
+        Table(len(ids), len(ids), {column: np.array(ids, "<u8").data}, {})
+        for ids in ([200, 7, 201], range(1, 101))
+    )
+    with pytest.raises(liop.InputError, match="of 1 of these 3"):
+        refuse_repeats(new, [old], policy, "readings")

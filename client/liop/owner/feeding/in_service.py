@@ -5,6 +5,7 @@ what has been replaced since. A row's *mark* is a hash of its stored cells.
 """
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,6 +28,8 @@ _CHANCE = 1e-3
 _LONGEST_RUN, _INNER_RUN = 64, 16
 # A forbidden column tells people apart if at most this share of its values has an equal.
 _TWINS_AMONG_IDS = 0.02
+# A draft gives even these `key = false` where nothing joins on them.
+_NAMED_AS_ID = re.compile(r"(?i:(^|[\W_])id)$|[a-z]I[dD]$")
 
 
 async def fetch(session: Session, policy: Policy, name: str) -> list[Rows]:
@@ -50,9 +53,10 @@ def refuse_repeats(new: Rows, served: Sequence[Rows], policy: Policy, name: str)
         raise _repeated(f"{name} already has {count:,} of these {new.rows:,} rows")
     keys = key_columns(policy.dataset)
     for field, column in spec.columns.items():
-        if column.forbidden and column.key is not False:
+        if column.forbidden:
+            is_key = (name, field) in keys or bool(_NAMED_AS_ID.search(field))
             own, *parts = (pseudonyms_in(part, field) for part in (new, *served))
-            if count := _repeated_ids(own, np.concatenate(parts)[order], (name, field) in keys):
+            if count := _repeated_ids(own, np.concatenate(parts)[order], is_key):
                 raise _repeated(
                     f"{name} already has the {field!r} of {count:,} of these {new.rows:,} rows"
                 )
