@@ -36,10 +36,20 @@ def register(commands: Commands) -> None:
     how = feed.add_mutually_exclusive_group().add_argument
     how("--replace", action="store_true", help="put these rows in the place of all others")
     how("--follow", action="store_true", help="keep sending the lines that are added to the file")
-    how(
+    add(
         "--unsafe-allow-repeats",
         action="store_true",
         help="where each row is one person, do not look whether the table has these people",
+    )
+    add(
+        "--unsafe-leave-related-rows",
+        action="store_true",
+        help="with --replace, let other tables keep the rows of the people or rows that go",
+    )
+    add(
+        "--unsafe-allow-changed-lookups",
+        action="store_true",
+        help="let the SELECT join or look things up in files that differ from the sealed ones",
     )
     where = feed.add_mutually_exclusive_group().add_argument
     for flag, value, text in (("start", True, "feed"), ("end", False, "pass over")):
@@ -100,6 +110,7 @@ def _feed(arguments: Namespace) -> None:
             heartbeat_seconds=arguments.heartbeat_seconds if keeps_running else None,
             retry_seconds=arguments.retry_seconds,
             every_seconds=arguments.every_seconds,
+            unsafe_allow_changed_lookups=arguments.unsafe_allow_changed_lookups,
         ) as feed:
             for delivered in _deliveries(feed, arguments):
                 _report(delivered, as_json=arguments.json)
@@ -117,14 +128,18 @@ def _deliveries(feed: "liop.Feed", arguments: Namespace) -> Iterable["liop.Deliv
     allows_repeats = arguments.unsafe_allow_repeats
     if arguments.follow:
         return feed.follow(
-            arguments.data[0], from_start=arguments.from_start, table=table, anew=arguments.anew
+            arguments.data[0],
+            from_start=arguments.from_start,
+            table=table,
+            anew=arguments.anew,
+            unsafe_allow_repeats=allows_repeats,
         )
     if from_stdin and not arguments.replace:
         return feed.pipe(sys.stdin.buffer, table=table, unsafe_allow_repeats=allows_repeats)
     data = whole(sys.stdin.buffer) if from_stdin else arguments.data
     named = {feed.table_named(table): data} if table or from_stdin else data
     if arguments.replace:
-        return [feed.replace(named)]
+        return [feed.replace(named, unsafe_leave_related_rows=arguments.unsafe_leave_related_rows)]
     return [feed.append(named, unsafe_allow_repeats=allows_repeats)]
 
 

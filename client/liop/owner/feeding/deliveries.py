@@ -40,6 +40,8 @@ class Feed(CopiedApart):
     With `heartbeat_seconds`, watchers are told when this feed stops. While the node is away, a
     call is repeated for `retry_seconds`; no row is ever applied twice by that. Under a private
     tool, `follow` and `pipe` deliver on a schedule, whose pauses `every_seconds` can fix.
+    A file that a `select` looks things up in must be the sealed one, unless
+    `unsafe_allow_changed_lookups`.
     """
 
     def __init__(
@@ -52,6 +54,7 @@ class Feed(CopiedApart):
         heartbeat_seconds: float | None = None,
         retry_seconds: float = 60.0,
         every_seconds: float | None = None,
+        unsafe_allow_changed_lookups: bool = False,
     ) -> None:
         longest = limits.MAX_HEARTBEAT_SECONDS
         if heartbeat_seconds is not None and not 0 < heartbeat_seconds <= longest:
@@ -67,7 +70,13 @@ class Feed(CopiedApart):
         try:
             self._sender = Sender(self._connection, owner, retry_seconds)
             self._courier = Courier(
-                self._connection, self._sender, owner, options, policy, retry_seconds
+                self._connection,
+                self._sender,
+                owner,
+                options,
+                policy,
+                retry_seconds,
+                unsafe_allow_changed_lookups,
             )
             if heartbeat_seconds:
                 wait(self._sender.start_beating(heartbeat_seconds))
@@ -88,14 +97,19 @@ class Feed(CopiedApart):
     def append(self, data: TablesData, *, unsafe_allow_repeats: bool = False) -> Delivered:
         """Takes files, rows, a data frame, or a mapping from tables to those, as `seal` does.
 
-        A private table where each row is one person is read back first, and this raises if it has
-        these rows already. Of dicts, only the first that this feed appends are compared.
+        A table where each row is one person is read back first, and this raises if it has these
+        people already. Of dicts, only the first that this feed appends are compared.
         """
         return self._courier.deliver_now(data, allows_repeats=unsafe_allow_repeats)
 
-    def replace(self, data: TablesData) -> Delivered:
-        """In each table that `data` has rows for, they take the place of all others."""
-        return self._courier.deliver_now(data, replaces=True)
+    def replace(self, data: TablesData, *, unsafe_leave_related_rows: bool = False) -> Delivered:
+        """In each table that `data` has rows for, they take the place of all others.
+
+        It raises if other tables would keep rows that belong to the people or rows that go.
+        """
+        return self._courier.deliver_now(
+            data, replaces=True, leaves_related=unsafe_leave_related_rows
+        )
 
     def follow(
         self,
@@ -104,6 +118,7 @@ class Feed(CopiedApart):
         from_start: bool | None = None,
         table: str | None = None,
         anew: bool = False,
+        unsafe_allow_repeats: bool = False,
     ) -> Iterator[Delivered]:
         """Append each line that is written to a CSV or JSON Lines file, without end.
 
@@ -122,11 +137,12 @@ class Feed(CopiedApart):
         if self._courier.is_private:
             start, steps = time.monotonic(), itertools.chain([next(steps)], steps)
             wait_out(start, passing_seconds(chain.manifest, name))
+        allows_repeats = unsafe_allow_repeats or (anew and from_start)
         yield from Stream(
             self._courier,
             name,
             self._every_seconds,
-            self._courier.repeat_check(name) if from_start and not anew else UNCHECKED,
+            UNCHECKED if allows_repeats else self._courier.repeat_check(name),
             known,
             anew=anew,
             from_start=bool(from_start),

@@ -64,14 +64,20 @@ _UNFOLLOWED = Following()
 
 
 @dataclass(frozen=True)
-class RepeatCheck:
-    """Raises if a delivery repeats people. It takes at most `seconds`, whatever the rows."""
+class Check:
+    """Compares a delivery with the rows in service, in at most `seconds` whatever they are."""
 
     run: Callable[[Read], None] = lambda _: None
     seconds: float = 0
+    # What is quick enough for the deliveries after the first rows.
+    later: Callable[[Read], None] = lambda _: None
+
+    def afterwards(self) -> "Check":
+        """It takes as long, or it would show that the first rows had come."""
+        return Check(self.later, self.seconds, self.later)
 
 
-UNCHECKED = RepeatCheck()
+UNCHECKED = Check()
 
 
 @dataclass(frozen=True)
@@ -82,8 +88,9 @@ class Courier:
     options: SourceOptions | None
     given_policy: Policy | None
     retry_seconds: float
+    allows_changed_lookups: bool
     # By bundle and table, once dicts were appended: what the next such call goes through.
-    _checks_of_dicts: PerProcess[dict[tuple[bytes, str], RepeatCheck]] = field(
+    _checks_of_dicts: PerProcess[dict[tuple[bytes, str], Check]] = field(
         default_factory=lambda: PerProcess(dict)
     )
 
@@ -94,16 +101,24 @@ class Courier:
     def warm_up(self) -> None:
         """Loads what reading needs, or the first delivery that has rows would be late."""
         extras.require("owner", "duckdb")
-        for module in ("reading.encoding", "folding.bookmarks", "feeding.row_by_row"):
+        for module in (
+            "reading.encoding",
+            "folding.bookmarks",
+            "folding.lookups",
+            "feeding.row_by_row",
+        ):
             importlib.import_module(f"liop.owner.{module}")
         if self.is_private:
             spare_rows()
 
     def deliver_now(
-        self, data: TablesData, *, replaces: bool = False, allows_repeats: bool = False
+        self,
+        data: TablesData,
+        *,
+        replaces: bool = False,
+        allows_repeats: bool = False,
+        leaves_related: bool = False,
     ) -> Delivered:
-        if not self.is_private:
-            return self.deliver([data], replaces=replaces)
         self.warm_up()
         policy, manifest = self.reading_policy(), self.sender.chain.manifest
         tables = data_by_table(data, {name: stored_options(policy, name) for name in policy.tables})
@@ -118,12 +133,15 @@ class Courier:
         private = manifest.dataset.private_tables
         seconds = sum(schedule.reading_seconds(manifest, name) for name in private)
 
+        has_others = replaces and not leaves_related and private.keys() - tables.keys()
+        related = self._related_check() if has_others else UNCHECKED
+
         def run_checks(read: Read) -> None:
+            related.run(read)
             for name, one in checks.items():
                 one.run(read)
-                # Later calls take as long, or they would show that the first rows had come.
                 if name in read.tables and read.tables[name].rows:
-                    checks[name] = RepeatCheck(seconds=one.seconds)
+                    checks[name] = one.afterwards()
 
         with contextlib.ExitStack() as turn:
             # Two feeds of one file must not both look before either has stored it.
@@ -131,11 +149,15 @@ class Courier:
                 with contextlib.suppress(InputError):  # the key's file may be read-only
                     turn.enter_context(locked(self.owner.path))
             checks.update({name: self._fetched_check(name) for name in unread})
-            seconds += sum(one.seconds for one in checks.values())
+            seconds += sum(one.seconds for one in (related, *checks.values()))
             keys = self.served_keys(() if replaces else tables)
             wait = functools.partial(schedule.wait_out, time.monotonic(), seconds)
             delivered = self.deliver(
-                [data], replaces=replaces, keys=keys, check=run_checks, wait=wait
+                [data],
+                replaces=replaces,
+                keys=keys,
+                check=run_checks,
+                wait=wait if self.is_private else lambda: None,
             )
         kept.update({(bundle, name): checks[name] for name in streamed})
         return delivered
@@ -143,12 +165,12 @@ class Courier:
     def _compared(self, tables: Iterable[str]) -> list[str]:
         """Where a column names the person, a row that came twice is still within their bound."""
         specs = self.sender.chain.manifest.tables
-        return [name for name in tables if self.is_private and specs[name].each_row_is_one_person]
+        return [name for name in tables if specs[name].each_row_is_one_person]
 
-    def repeat_check(self, table: str) -> RepeatCheck:
+    def repeat_check(self, table: str) -> Check:
         return self._fetched_check(table) if self._compared([table]) else UNCHECKED
 
-    def _fetched_check(self, name: str) -> RepeatCheck:
+    def _fetched_check(self, name: str) -> Check:
         """Fetches the table now, whether or not the delivery turns out to have rows for it."""
         policy = self.reading_policy()
         extras.require("owner", "duckdb")
@@ -158,10 +180,28 @@ class Courier:
         served = loop.wait(patiently(self.connection, fetch, self.retry_seconds))
 
         def check(read: Read) -> None:
-            if name in read.tables:
+            if self.reading_policy() != policy:  # a new bundle has come while no row did
+                self.repeat_check(name).run(read)
+            elif name in read.tables and read.tables[name].rows:
                 in_service.refuse_repeats(read.tables[name], served, policy, name)
 
-        return RepeatCheck(check, schedule.comparing_seconds(self.sender.chain.manifest, name))
+        def later(read: Read) -> None:
+            if not self.is_private:  # where `deliver` sees to it, whatever the flags
+                _refuse_sealed_people(read, self.reading_policy(), self.sender.chain)
+
+        seconds = schedule.comparing_seconds(self.sender.chain.manifest, name)
+        return Check(check, seconds if self.is_private else 0, later)
+
+    def _related_check(self) -> Check:
+        from liop.owner.feeding import leaving  # NumPy is slow to import
+
+        dataset = self.reading_policy().dataset
+        fetch = functools.partial(leaving.fetch, dataset=dataset)
+        served = loop.wait(patiently(self.connection, fetch, self.retry_seconds))
+        return Check(
+            lambda read: read.warnings.extend(leaving.review(read.tables, served, dataset)),
+            schedule.relating_seconds(self.sender.chain.manifest),
+        )
 
     def reading_policy(self) -> Policy:
         chain = self.sender.chain
@@ -202,10 +242,13 @@ class Courier:
         replaces: bool = False,
     ) -> Read:
         """Under a private tool, each of `tables` is part of the result, with rows or without."""
-        from liop.owner.folding.rows import joined  # NumPy is slow to import
+        from liop.owner.folding.lookups import require_as_sealed  # these are slow to import
+        from liop.owner.folding.rows import joined
 
         policy, whole, meant = self.reading_policy(), Read(), list(tables)
         for lot in lots:
+            if (notes := self.sender.chain.notes) and not self.allows_changed_lookups:
+                require_as_sealed(lot, policy, notes)
             read = read_tables(lot, policy, self.owner, sealed=keys, replaces=replaces)
             (require_people_apart if replaces else require_appendable)(policy, read.sources)
             if not read.sources:
@@ -248,13 +291,13 @@ class Courier:
                     )
                 keys = keys if keys and is_first else self.served_keys()
                 read, read_with = self.read(lots, tables, keys=keys, replaces=replaces), rules
-            if not replaces:
+            if self.is_private and not replaces:
                 _refuse_sealed_people(read, policy, chain)
             fresh = _unsealed(read, policy, chain, None if place.anew else place.after)
             delivery = Delivery(fresh, policy, replaces=replaces, bookmark=place.bookmark)
             if is_first:
                 is_first = False
-                check(read)
+                check(Read(fresh, read.warnings))
                 wait()
             with contextlib.suppress(NewBundleError):
                 last = (
@@ -291,7 +334,7 @@ def _refuse_sealed_people(read: Read, policy: Policy, chain: BatchChain) -> None
     """Where each row is one person, a second copy of their rows would halve their protection."""
     from liop.owner.folding.rows import fingerprint  # NumPy is slow to import
 
-    origins = chain.notes.origins if chain.notes and policy.has_mode("private") else {}
+    origins = chain.notes.origins if chain.notes else {}
     for name, rows in read.tables.items():
         is_one_each = policy.tables[name].each_row_is_one_person and rows.rows > 1
         if is_one_each and name in origins and origins[name] == fingerprint(rows, policy, name):
