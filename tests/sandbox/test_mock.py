@@ -38,3 +38,17 @@ def test_mock_values_keep_within_the_bounds(column):
     low, high = column.bounds
     assert len(cells) == 50
     assert low <= min(cells) <= max(cells) <= high
+
+
+@pytest.mark.parametrize("kind", ["text", "category", "integer"])
+def test_mock_tables_join_on_a_person_that_is_not_forbidden(kind):
+    column = Column(type=kind, values=("a", "b") if kind == "category" else ())
+    specs = {
+        name: TableSpec(columns={name: column}, person=name, max_rows_per_person=most)
+        for name, most in (("id", 1), ("owner", 3))
+    }
+    ids, owners = (
+        table.values[name].view().cast(type_code(column)).tolist()
+        for name, table in mock_tables(Dataset(name="t", tables=specs), 50).items()
+    )
+    assert owners == ids * 3

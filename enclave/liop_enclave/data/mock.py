@@ -10,14 +10,7 @@ from liop_enclave.data.buffers import SharedBuffer
 from liop_protocol.keys import digest
 from liop_protocol.stored.dataset import Dataset
 from liop_protocol.stored.dictionary import Column, ColumnType
-from liop_protocol.stored.table import (
-    PERSON,
-    Table,
-    has_strings,
-    person_array,
-    spelling_arrays,
-    type_code,
-)
+from liop_protocol.stored.table import PERSON, Table, has_strings, spelling_arrays, type_code
 
 _TEXTS = [f"sample text {number}" for number in range(20)]
 _MOST_REPEATS = 4
@@ -46,8 +39,10 @@ def mock_tables(dataset: Dataset, rows: int = 200) -> dict[str, Table[SharedBuff
         for name, column in spec.columns.items():
             if column.forbidden and len(dataset.tables) > 1:
                 made[name] = [_pseudonym(1, row) for row in range(count)]
-        if person := person_array(spec):
-            made[person] = people if len(dataset.tables) > 1 else made[person]
+        if spec.person and len(dataset.tables) > 1:
+            column = spec.columns[spec.person]
+            readable = _cells(column, rows, random.Random(0)) * repeats  # noqa: S311
+            made[spec.person] = people if column.forbidden else readable
         if spec.belongs_to:
             parent = dataset.tables[spec.belongs_to.table]
             keys = rows * min(parent.max_rows_per_person, _MOST_REPEATS)
