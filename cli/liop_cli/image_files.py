@@ -12,8 +12,10 @@ from liop_eif.builder import MEASUREMENTS_SUFFIX, SBOM_SUFFIX
 
 _IMAGE = kinds.Kind("an image", lambda data: data.startswith(layout.MAGIC))
 _COMPANIONS = {
-    MEASUREMENTS_SUFFIX: kinds.json_object("an image's measurements", "Measurements"),
-    SBOM_SUFFIX: kinds.json_object("a bill of materials", "bomFormat"),
+    MEASUREMENTS_SUFFIX: kinds.json_object("an image's measurements", "Measurements", "PCR0"),
+    SBOM_SUFFIX: kinds.json_object(
+        "a bill of materials", "metadata", "component", "name", value="liop-enclave"
+    ),
 }
 
 

@@ -52,6 +52,9 @@ def _folder(tmp_path, monkeypatch):
         shutil.copy(SAMPLES / name, name)
     Path("ages.csv").write_text("patient_id,age\np1,40\np2,50\n")
     Path("ages.json").write_text('[{"age": 40}]')
+    Path("cases.json").write_text('{"2025": {"north": {"flu": 31}}}')
+    Path("model.toml").write_text('tables = ["ages"]\n[dataset]\nname = "ages"\n[tools.lint]')
+    Path("site.toml").write_text('owner_key = "id_rsa"\nimages = ["logo.png"]')
     Path("counts.json").write_text('{"anyone": {"analyze": {"age": 1}}}')
     Path("plot").write_bytes(b"\x89PNG Software A plot by liop-enclave")
     Path("report.pdf").write_bytes(b"%PDF-1.7")
@@ -175,15 +178,30 @@ def test_an_image_and_its_companions_are_replaced_together_or_not_at_all():
     def build(mark):
         with image_draft(Path("out/a.eif")) as draft:
             draft.write_bytes(b".eif" + mark)
-            draft.with_suffix(".measurements.json").write_bytes(b'{"Measurements": %s}' % mark)
+            measured = b'{"Measurements": {"PCR0": "%s"}}' % mark
+            draft.with_suffix(".measurements.json").write_bytes(measured)
             if mark != b"3":
-                draft.with_suffix(".cdx.json").write_bytes(b'{"bomFormat": %s}' % mark)
+                bill = b'{"metadata": {"component": {"name": "liop-enclave", "version": "%s"}}}'
+                draft.with_suffix(".cdx.json").write_bytes(bill % mark)
 
     build(b"1")
     build(b"2")
     with pytest.raises(liop.InputError):
         build(b"3")
     assert [b"2" in path.read_bytes() for path in Path("out").iterdir()] == [True] * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.measurements.json", '{"Measurements": {"height": 170}}'),
+        ("a.cdx.json", '{"bomFormat": "CycloneDX", "metadata": {"component": {"name": "shop"}}}'),
+    ],
+)
+def test_an_image_replaces_no_companion_that_only_looks_like_its_own(name, text):
+    Path(name).write_text(text)
+    with pytest.raises(liop.InputError, match="exists and is not"), image_draft(Path("a.eif")):
+        pass
 
 
 def test_the_sdk_refuses_too():

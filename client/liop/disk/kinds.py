@@ -1,6 +1,7 @@
 """The kinds of file that we write, and how each is known by its content."""
 
 import json
+import re
 import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,12 +9,14 @@ from typing import Any
 
 import msgspec
 
+from liop_protocol.keys import PUBLIC_KEY_TEXT
 from liop_protocol.stored import bundle
 
 KEY_FILE_START = "# A secret key for liop."
 PLOT_MAKER = "A plot by liop-enclave"
 
 _PICTURE_STARTS = (b"\x89PNG", b"%PDF", b"%!PS", b"<?xml", b"\xff\xd8\xff", b"II*\0", b"GIF8")
+_AGENT = re.compile(rf"anyone|{PUBLIC_KEY_TEXT}|oauth:[^:]+:.+")
 
 
 @dataclass(frozen=True)
@@ -24,9 +27,16 @@ class Kind:
     recognises: Callable[[bytes], bool]
 
 
-def json_object(name: str, key: str) -> Kind:
-    """A kind that is one JSON object, and has this key of its own."""
-    return Kind(name, lambda data: key in msgspec.convert(json.loads(data), dict))
+def json_object(name: str, *keys: str, value: str | None = None) -> Kind:
+    """A kind that is one JSON object, and has these keys of its own, each within the last."""
+
+    def recognises(data: bytes) -> bool:
+        found = json.loads(data)
+        for key in keys:
+            found = msgspec.convert(found, dict).get(key)
+        return found is not None and value in (None, found)
+
+    return Kind(name, recognises)
 
 
 def never_replaced(name: str) -> Kind:
@@ -40,19 +50,20 @@ def _toml(data: bytes) -> dict[str, Any]:
 
 def _is_policy(data: bytes) -> bool:
     fields = _toml(data)
-    return isinstance(fields.get("dataset"), dict) and not fields.keys().isdisjoint(
-        {"columns", "tables", "tools"}
-    )
+    tools = msgspec.convert(fields.get("tools"), dict[str, dict[str, Any]]).values()
+    has_mode = any(tool.get("mode") in ("private", "screened") for tool in tools)
+    return has_mode and isinstance(fields.get("dataset"), dict)
 
 
 def _is_profile(data: bytes) -> bool:
-    keys = _toml(data).keys()
-    return "owner_key" in keys and not keys.isdisjoint({"images", "min_image_list_version"})
+    fields = _toml(data)
+    has_key = bool(re.fullmatch(PUBLIC_KEY_TEXT, str(fields.get("owner_key"))))
+    return has_key and not fields.keys().isdisjoint({"images", "min_image_list_version"})
 
 
 def _is_counts(data: bytes) -> bool:
-    msgspec.convert(json.loads(data), dict[str, dict[str, dict[str, int]]])
-    return True
+    counts = msgspec.convert(json.loads(data), dict[str, dict[str, dict[str, int]]])
+    return all(map(_AGENT.fullmatch, counts))
 
 
 def _is_plot(data: bytes) -> bool:
