@@ -260,7 +260,7 @@ def _refuse_doubts(
     named = [one for one in doubts if is_named(select, one.file.source, one.column)]
     trials = [*combinations(named, 1), *combinations(named, 2)]
     if rest := [one for one in doubts if one not in named]:
-        trials += dict.fromkeys([tuple(rest), tuple(doubts)])
+        trials += [tuple(rest), tuple(doubts)] if named else [tuple(rest)]
     for trial in trials:
         digests = set()
         for retyped in (True, False):
