@@ -49,6 +49,7 @@ class SimulatedNode:
         unsafe_accept_ledger: bool = False,
         drop_fed_rows: bool = False,
         drop_fed_values: bool = False,
+        unsafe_forget_options: bool = False,
         parent_settings: Mapping[str, Any] | None = None,
         enclave_environment: Mapping[str, str] | None = None,
     ) -> None:
@@ -64,6 +65,7 @@ class SimulatedNode:
         self._eif, self._kvm = eif, kvm
         self._drop_fed_rows, self._drop_fed_values = drop_fed_rows, drop_fed_values
         self._unsafe_accept_ledger = unsafe_accept_ledger
+        self._unsafe_forget_options = unsafe_forget_options
         self._audit_log = self.state / "audit.jsonl"
         # The owner once it has unlocked, and how long the audit log was when it last looked.
         self._looking_owner: liop.Owner | None = None
@@ -113,6 +115,7 @@ class SimulatedNode:
             drop_fed_values=drop_fed_values,
             keep_if_unchanged=keep_if_unchanged,
             shards=self.shards,
+            unsafe_forget_options=self._unsafe_forget_options,
             simulated=True,
         )
 

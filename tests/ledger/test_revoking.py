@@ -98,6 +98,25 @@ def test_only_a_bundle_that_is_sealed_afterwards_admits_again(node, policy, revo
         assert not is_refused(client)
 
 
+@pytest.mark.slow
+def test_it_covers_a_sealed_bundle_that_was_numbered_by_hand(tmp_path):
+    def seal(version, output=tmp_path / "bundle.liop"):
+        return liop.seal(readings(1, 2), node.policy, node.owner_key, output, version=version)
+
+    node = live_node(tmp_path, parse_policy(POLICY))
+    node.seal = lambda *_, **__: seal(1)
+    with node, liop.Owner(node.owner_profile) as owner:
+        seal(3)
+        seal(2, tmp_path / "other.liop")
+        assert owner.revoke(AGENT.public).through_version == 3
+        node.unlock()
+        with liop.Client(node.profile, key=AGENT) as client:
+            assert is_refused(client)
+            seal(4)
+            node.unlock()
+            assert not is_refused(client)
+
+
 def test_the_command_says_when_it_has_not_acted(node, policy, revoke):
     code, said = revoke()
     assert code == 0 and "NOT IN EFFECT" in said and "revoked" not in said

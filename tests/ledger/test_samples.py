@@ -40,3 +40,13 @@ def test_a_receipt_verifies_after_its_list_of_images_expired():
     verified = liop.verify_receipt(liop.Receipt.load(FROZEN / "receipt.json"), profile)
     assert listed.version == profile.min_image_list_version
     assert listed.images == ({"pcr0": verified.document.pcrs[0].hex()},)
+
+
+def test_the_memory_of_format_3_holds_a_seal_a_chain_and_an_issuer(tmp_path):
+    for sample in (V1 / "owner.key", ROOT / "tests/samples/memory-3/owner.key.ledgers"):
+        shutil.copy(sample, tmp_path)
+    memory = LedgerMemory(liop.load_key(tmp_path / "owner.key"), simulated=True)
+    keys, seals = memory.recall("tiny").account_keys, memory.seals("tiny")
+    assert keys.tools["analyze"].ledger_path == "apart.db"
+    assert keys.issuers == {"https://a.example": {"urn:liop:mesh:api": "corp"}}
+    assert (seals.highest_version, seals.fallbacks) == (1798753652800, {"tiny": {"select": ""}})

@@ -23,7 +23,8 @@ def add_accept_ledger_argument(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--unsafe-accept-ledger",
         action="store_true",
-        help="go on with a ledger that is new, or lacks what you saw in it; this refills budgets",
+        help="go on with a ledger that is new or lacks what you saw in it, or with a policy that "
+        "renames its accounts; this refills budgets",
     )
 
 

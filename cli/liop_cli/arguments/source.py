@@ -66,6 +66,11 @@ def add_drop_argument(parser: ArgumentParser) -> None:
         help="hold the rows of DATA alone, and lose all that `liop feed` has added",
     )
     add_drop_values_argument(parser)
+    parser.add_argument(
+        "--unsafe-forget-options",
+        action="store_true",
+        help="go without a SELECT, or a flag for reading DATA, that the last seal had",
+    )
 
 
 def add_drop_values_argument(parser: ArgumentParser) -> None:

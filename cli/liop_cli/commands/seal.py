@@ -89,6 +89,7 @@ def _seal(arguments: Namespace) -> None:
             drop_fed_values=arguments.drop_fed_values,
             shards=arguments.shards,
             unsafe_forget_drafts=arguments.unsafe_forget_drafts,
+            unsafe_forget_options=arguments.unsafe_forget_options,
         )
     report_sealed(sealed, as_json=arguments.json)
 

@@ -81,6 +81,7 @@ def _sim(arguments: Namespace) -> None:
         unsafe_accept_ledger=arguments.unsafe_accept_ledger,
         drop_fed_rows=arguments.drop_fed_rows,
         drop_fed_values=arguments.drop_fed_values,
+        unsafe_forget_options=arguments.unsafe_forget_options,
     ) as node:
         for warning in node.sealed.warnings:
             warn(warning)

@@ -20,7 +20,7 @@ from liop.disk.files import PathLike
 from liop.disk.key_file import as_key
 from liop.owner import kept_bundles
 from liop.owner.ledger_memory import LedgerMemory, RewoundLedgerError, rewound
-from liop.owner.sealing import bundle_header
+from liop.owner.sealing import bundle_header, sealed_policy
 from liop_protocol import codec, limits
 from liop_protocol.errors import (
     InputError,
@@ -126,8 +126,10 @@ class Owner(CopiedApart):
         if manifest.dataset_version < self._profile.min_dataset_version:
             raise InputError(f"{bundle} is older than the profile's `min_dataset_version`")
         self._memory.check_writable()
+        policy = sealed_policy(bundle, self._key)
         if not unsafe_accept_ledger:
             self._memory.check(manifest)
+            self._memory.check_policy(manifest, policy)
         # The node may still serve the very version that this bundle is to replace.
         connection = Connection(
             self._profile.replace(min_dataset_version=0), self._key, self._connection.timeout
@@ -146,6 +148,7 @@ class Owner(CopiedApart):
 
         try:
             wait(connection.in_session(send))
+            self._memory.note_served(manifest, policy)
             wait(connection.in_session(lambda session: self._look(session, unsafe_accept_ledger)))
         except UnavailableError as error:
             if not recipients:
@@ -176,16 +179,17 @@ class Owner(CopiedApart):
             parse_public_key(agent)  # the operator reads the ledger, and people paste secret keys
 
         async def send(session: Session) -> Revoked:
-            through, admitted = session.manifest.dataset_version, []
-            if through >= _FIRST_TIMED_VERSION:  # also a bundle that is sealed, but not yet served
+            sealed = self._memory.seals(self._profile.dataset).highest_version
+            through, admitted = max(session.manifest.dataset_version, sealed), []
+            if through >= _FIRST_TIMED_VERSION:  # also a bundle that was sealed on another machine
                 through = max(through, time.time_ns() // 1_000_000)
             for tool in list[str | None](tools) or [None]:
                 terms = revocation_terms(self._dataset_id, agent, tool, through)
                 request = Revoke(agent, tool, through, self._key.sign("revocation", terms))
                 admitted += (await session.ask(request, list[str]))[0]
             with contextlib.suppress(LiopError):  # it has acted, whatever this finds
-                await self._look(session)
                 self._memory.remember(session.manifest, {}, revoked={agent: through})
+                await self._look(session)
             return Revoked(admitted, through)
 
         return wait(self._connection.in_session(send))

@@ -20,15 +20,14 @@ from liop.disk.files import read_bytes
 from liop.disk.key_file import StoredKey
 from liop.disk.locking import locked
 from liop.disk.state import state_folder
+from liop.owner.account_keys import FLAG, AccountKeys, refuse_renaming
 from liop_protocol.codec import Record
 from liop_protocol.errors import InputError, VerificationError
 from liop_protocol.stored.dataset import Dataset
 from liop_protocol.stored.ledger import SeenHead
 from liop_protocol.stored.manifest import Manifest
-from liop_protocol.stored.policy import Draft
+from liop_protocol.stored.policy import Draft, Policy
 from liop_protocol.unmeasured.trusted.secret_key import SecretKey
-
-FLAG = "--unsafe-accept-ledger"
 
 _KIND = kinds.json_object("a memory of ledgers", "liop_ledgers")
 
@@ -49,6 +48,15 @@ class Remembered(Record, frozen=True, kw_only=True):
     revoked: dict[str, int] = {}  # each agent, and the last version that is closed to it
     # The last bundles that this key has fed, by their manifests' hashes in hex.
     fed: tuple[str, ...] = ()
+    account_keys: AccountKeys | None = None  # from format 3 on
+
+
+class Seals(Record, frozen=True):
+    """What was sealed of one dataset, in service or not."""
+
+    highest_version: int = 0
+    # Of the last seal that read the owner's files; see lapsing_options.py.
+    fallbacks: dict[str, dict[str, str]] | None = None
 
 
 class SealedDraft(Record, frozen=True):
@@ -58,11 +66,12 @@ class SealedDraft(Record, frozen=True):
 
 
 class _File(Record, frozen=True):
-    liop_ledgers: Literal[1, 2]
-    # Both are by the owner's public key, then by the dataset's name.
+    liop_ledgers: Literal[1, 2, 3]
+    # All are by the owner's public key, then by the dataset's name.
     owners: dict[str, dict[str, Remembered]]
     # Until that version, or a later one, is seen in service. Format 1 has none.
     drafts: dict[str, dict[str, tuple[SealedDraft, ...]]] = {}
+    seals: dict[str, dict[str, Seals]] = {}  # from format 3 on
 
 
 class LedgerMemory:
@@ -91,8 +100,21 @@ class LedgerMemory:
         if known.published and manifest.ledger != "dynamodb":
             raise rewound(f"{name} has its ledger in DynamoDB, and this bundle does not use it")
         tools = dict.fromkeys(_screened_tools(manifest), "")
-        _refuse_renaming("tool", name, dict.fromkeys(known.screened_tools, ""), tools)
-        _refuse_renaming("field", name, known.fields, _fields(manifest))
+        refuse_renaming("tool", name, dict.fromkeys(known.screened_tools, ""), tools)
+        refuse_renaming("field", name, known.fields, _fields(manifest))
+
+    def check_policy(self, manifest: Manifest, policy: Policy) -> None:
+        """The same, for what only the sealed policy shows."""
+        known = self.recall(manifest.dataset.name)
+        if known and known.account_keys:
+            known.account_keys.require_kept(policy, manifest.dataset_version, known.revoked)
+
+    def note_served(self, manifest: Manifest, policy: Policy) -> None:
+        known = self.recall(name := manifest.dataset.name) or Remembered()
+        keys = (known.account_keys or AccountKeys()).after(policy)
+        seen = msgspec.structs.replace(_names(manifest), account_keys=keys)
+        for path in self._writable():
+            self._update(path, name, lambda old: _merged(old, seen))
 
     def check_name(self, dataset: Dataset) -> None:
         known, name = self._datasets(), dataset.name
@@ -126,8 +148,8 @@ class LedgerMemory:
         )
 
         def change(old: Remembered | None) -> Remembered:
-            if old and afresh:  # a lost ledger is no reason to forget that rows were fed
-                old = msgspec.structs.replace(old, heads={}, published=False, revoked={})
+            if old and afresh:  # no reason to forget that rows were fed, or who was revoked
+                old = msgspec.structs.replace(old, heads={}, published=False)
             return _merged(old, seen)
 
         for path in self._writable():
@@ -135,6 +157,23 @@ class LedgerMemory:
         # A node has loaded it, and so has charged the drafts that a private tool's bundle carries.
         if not published and manifest.has_mode("private"):
             self.forget_drafts(manifest.dataset, through=manifest.dataset_version)
+
+    def seals(self, name: str) -> Seals:
+        copies = (_read(path).seals.get(self._owner, {}).get(name) for path in self._every_path)
+        return max(filter(None, copies), key=lambda one: one.highest_version, default=Seals())
+
+    def note_seal(
+        self, name: str, version: int, fallbacks: dict[str, dict[str, str]] | None
+    ) -> None:
+        known = self.seals(name)
+
+        def change(file: _File) -> None:
+            own = file.seals.setdefault(self._owner, {})
+            highest = max(version, known.highest_version, own.get(name, known).highest_version)
+            own[name] = Seals(highest, fallbacks or known.fallbacks)
+
+        for path in self._writable():
+            _edit(path, change)
 
     def sealed_drafts(self, dataset: Dataset) -> list[Draft]:
         """Also those of a dataset that looks the same, as one does after its file was renamed."""
@@ -231,18 +270,6 @@ def rewound(finding: str) -> RewoundLedgerError:
     )
 
 
-def _refuse_renaming(kind: str, dataset: str, old: dict[str, str], new: dict[str, str]) -> None:
-    """Nothing tells a renaming from one name's going while another comes, so both are refused."""
-    gone, come = [one for one in old if one not in new], [one for one in new if one not in old]
-    if gone and come:
-        now = next((one for one in come if new[one] == old[gone[0]]), come[0])
-        raise InputError(
-            f"it looks as if the {kind} {gone[0]} of {dataset} is now {now}. Queries are counted "
-            "under that name, so its budgets would start again. Put the old name back. If the two "
-            f"are unrelated, serve the removal first and the addition next, or pass {FLAG}"
-        )
-
-
 def _names(manifest: Manifest) -> Remembered:
     return Remembered(
         columns=_columns(manifest.dataset),
@@ -286,7 +313,13 @@ def _merged(old: Remembered | None, new: Remembered) -> Remembered:
     revoked = dict(sorted([*old.revoked.items(), *new.revoked.items()]))
     fed = tuple(dict.fromkeys((*old.fed, *new.fed)))[-limits.MAX_FOLDED_BUNDLES :]
     return msgspec.structs.replace(
-        new, heads=dict(by_length), published=published, revoked=revoked, fed=fed
+        new,
+        heads=dict(by_length),
+        published=published,
+        revoked=revoked,
+        fed=fed,
+        fields=new.fields or old.fields,  # their counts outlast a time with no screened tool
+        account_keys=new.account_keys or old.account_keys,
     )
 
 
@@ -309,5 +342,7 @@ def _read(path: Path) -> _File:
 
 
 def _encoded(file: _File) -> bytes:
-    oldest = msgspec.structs.replace(file, liop_ledgers=2 if file.drafts else 1)
+    has_keys = any(one.account_keys for own in file.owners.values() for one in own.values())
+    version = 3 if file.seals or has_keys else 2 if file.drafts else 1
+    oldest = msgspec.structs.replace(file, liop_ledgers=version)
     return msgspec.json.format(msgspec.json.encode(oldest)) + b"\n"

@@ -86,6 +86,7 @@ def publish(
     with _aws_errors("nothing was published, because the ledger cannot be read"):
         served = dynamodb.get_item(**item, ConsistentRead=True).get("Item")
         if not unsafe_accept_ledger:
+            memory.check_policy(manifest, policy)
             _check_table(memory, manifest, dynamodb, outputs.ledger.name, served)
     if not aws.may_be_served(served, version, manifest_hash):
         raise InputError(
@@ -109,6 +110,7 @@ def publish(
                 ExpressionAttributeValues=aws.served_values(version, manifest_hash),
             ),
         )
+    memory.note_served(manifest, policy)
     heads = _heads(dynamodb, outputs.ledger.name, manifest, policy)
     memory.remember(manifest, heads, published=True, afresh=unsafe_accept_ledger)
     return manifest

@@ -22,6 +22,7 @@ from liop.owner import kept_bundles
 from liop.owner.bundling import as_sealed, seal_bundle
 from liop.owner.draft_terms import charging_warning, require_terms_kept, uncharged
 from liop.owner.folders import read_folders
+from liop.owner.lapsing_options import Fallbacks, fallbacks, refuse_lapses, selects_in
 from liop.owner.ledger_memory import LedgerMemory
 from liop.owner.notes import Notes, decode_notes, encode_notes
 from liop.owner.policy_file import load_policy
@@ -30,10 +31,12 @@ from liop.owner.reading import SourceOptions
 from liop.owner.sharding.room import for_one_shard
 from liop.owner.tables import TablesData, read_tables, require_people_apart
 from liop_protocol import codec, limits
-from liop_protocol.errors import FormatError, InputError
-from liop_protocol.stored.bundle import Header, read_header
+from liop_protocol.errors import FormatError, InputError, VerificationError
+from liop_protocol.stored.bundle import Header, open_bundle, read_header
 from liop_protocol.stored.manifest import Manifest, dataset_id
 from liop_protocol.stored.policy import ANYONE, Policy
+from liop_protocol.unmeasured.shard_file import open_shard
+from liop_protocol.unmeasured.trusted.sealing import data_key
 from liop_protocol.unmeasured.trusted.secret_key import SecretKey
 
 if TYPE_CHECKING:
@@ -66,6 +69,7 @@ def seal(
     keep_if_unchanged: bool = False,
     shards: int = 1,
     unsafe_forget_drafts: bool = False,
+    unsafe_forget_options: bool = False,
     simulated: bool = False,
 ) -> Sealed:
     """Seal files, rows or a data frame. On any error `output` stays as it was.
@@ -82,6 +86,9 @@ def seal(
     Earlier drafts that were sealed and never unlocked are charged with this bundle. If none of
     their bundles left your hands, `unsafe_forget_drafts` spares that. For a `simulated` node they
     are remembered only beside the key.
+
+    Leaving out the `select` or any of the `options` that the dataset's last seal had takes
+    `unsafe_forget_options`.
     """
     policy = policy if isinstance(policy, Policy) else load_policy(policy)
     require_terms_kept(policy)
@@ -89,6 +96,7 @@ def seal(
     draft = _Draft(policy, owner, Path(output), version, aws_outputs, kms_key, simulated)
     if not drop_fed_rows:
         draft.require_own()
+    draft.read_with(options, forgets=unsafe_forget_options)
     unreadable: list[object] = [key, aws_outputs, output]
     if any(column.forbidden for column in policy.columns.values()):
         listed = list(data.values()) if isinstance(data, Mapping) else data
@@ -242,6 +250,7 @@ class _Draft(contextlib.ExitStack[None]):
         self._memory = LedgerMemory(owner, simulated=simulated)
         check((output, kinds.BUNDLE))
         self._shards: Shards | None = None
+        self._fallbacks: Fallbacks | None = None
         self.previous = _manifest_in(output)
         self._policy, self._owner, self._output = policy, owner, output
         self._wanted_version, self._version = version, _next_version(self.previous, version)
@@ -267,6 +276,22 @@ class _Draft(contextlib.ExitStack[None]):
                 f"{self._output} has another name or key, and may hold rows that were fed. To keep "
                 "them, name another file. To lose them, pass --drop-fed-rows"
             )
+
+    def read_with(self, options: SourceOptions | None, *, forgets: bool) -> None:
+        self._fallbacks = fallbacks(self._policy, options)
+        if not forgets:
+            last = self._memory.seals(self._policy.dataset.name).fallbacks
+            refuse_lapses(last or self._selects_of_previous(), self._policy, options)
+
+    def _selects_of_previous(self) -> Fallbacks:
+        """For a bundle that an earlier release sealed, or another machine."""
+        if not self.previous or self.previous.dataset.name != self._policy.dataset.name:
+            return {}
+        from liop.owner.folding import carrying, on_disk
+
+        seen = carrying.glance(on_disk.StoredBundle(self._output, self._owner))
+        notes = decode_notes(seen.secrets.notes) if seen else None
+        return selects_in(notes.sources) if notes else {}
 
     def was_fed(self) -> bool:
         """Whether a parent on this machine has a folder for the bundle that is there."""
@@ -325,6 +350,8 @@ class _Draft(contextlib.ExitStack[None]):
         ):
             return None
         rows = self._shards.rows if self._shards else sum(one.rows for one in seen.tables.values())
+        version = stored.manifest.dataset_version
+        self._memory.note_seal(self._policy.dataset.name, version, self._fallbacks)
         return Sealed(stored.manifest, rows, size, self._all_warnings(fresh))
 
     def write(
@@ -349,6 +376,7 @@ class _Draft(contextlib.ExitStack[None]):
             shards=self._shards,
             drafts=earlier,
         )
+        self._memory.note_seal(self._policy.dataset.name, self._version, self._fallbacks)
         if self._policy.draft:  # first, since the file shows its dictionary once it exists
             self._memory.note_sealed(self._policy.dataset, self._policy.draft, self._version)
         with replacing(self._output, kinds.BUNDLE) as file:
@@ -385,6 +413,19 @@ def bundle_header(path: PathLike) -> Header:
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except FormatError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def sealed_policy(path: PathLike, owner: SecretKey) -> Policy:
+    """Of a sharded bundle, it reads only the first shard."""
+    try:
+        with Path(path).open("rb") as file:
+            header = read_header(shard := open_shard(file, 0))
+            key = data_key(owner, header.manifest)
+            return open_bundle(shard, header, key, lambda pieces: sum(map(len, pieces))).policy
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except (FormatError, VerificationError) as error:
         raise InputError(f"{path}: {error}") from None
 
 

@@ -1,0 +1,59 @@
+"""A filter or a way of reading that one seal had must not lapse in the next by being left out."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from liop.owner.reading import SourceOptions, stored_options
+from liop_protocol.errors import InputError
+from liop_protocol.keys import digest
+from liop_protocol.stored.policy import Policy
+
+# By table and key of [source]: what a seal would fall back on if the key were left out.
+# It is a hash, because a `select` may name people.
+Fallbacks = dict[str, dict[str, str]]
+
+# These choose no row and change no cell by themselves.
+_HARMLESS = {"unsafe_trust_select", "skipped_hashes", "types"}
+_NOTHING = ""
+
+
+def fallbacks(policy: Policy, options: SourceOptions | None) -> Fallbacks:
+    """For each flag that differs from the policy, and for a `select` wherever it is given."""
+    found = {}
+    for table in policy.tables:
+        stored = stored_options(policy, table).to_table()
+        own = {"select": _NOTHING} if "select" in stored else {}
+        for key, value in (options.to_table() if options else {}).items():
+            if key not in _HARMLESS and value != stored.get(key):
+                own[key] = _mark(stored.get(key))
+        found[table] = own
+    return found
+
+
+def selects_in(sources: Mapping[str, Mapping[str, Any]]) -> Fallbacks:
+    """A bundle's notes do not say which of the other keys were flags."""
+    return {
+        table: {"select": _NOTHING} if "select" in own else {} for table, own in sources.items()
+    }
+
+
+def refuse_lapses(last: Fallbacks, policy: Policy, options: SourceOptions | None) -> None:
+    given = options.to_table() if options else {}
+    new_tables = [table for table in policy.tables if table not in last]
+    for earlier, keys in last.items():
+        for table in [earlier] if earlier in policy.tables else new_tables:  # it may be renamed
+            stored = stored_options(policy, table).to_table()
+            for key, fallback in keys.items():
+                if key not in given and _mark(stored.get(key)) in (fallback, _NOTHING):
+                    raise InputError(
+                        f"{earlier} was last sealed with a `{key}` that this seal lacks, so other "
+                        "rows or values could be sealed. Give it again, as a flag or under "
+                        "[source] in the policy. To go without it, pass --unsafe-forget-options"
+                    )
+
+
+def _mark(value: object) -> str:
+    if value is None:
+        return _NOTHING
+    return digest("source option", json.dumps(value, sort_keys=True).encode()).hex()
