@@ -99,10 +99,11 @@ def command(running, capsys, monkeypatch):
 @pytest.fixture
 def serve(running, command):
     def seal_and_unlock(*words):
-        assert command("seal", *words, "-o", running.bundle)[0] == 0
-        # The tests take turns on one node, with other tools and columns.
-        afresh = ["--unsafe-accept-ledger"] * ("--drop-fed-rows" in words)
-        assert command("unlock", running.bundle, *afresh)[0] == 0
+        # The tests take turns on one node, with other options, tools and columns.
+        afresh = "--drop-fed-rows" in words
+        forget, accept = ["--unsafe-forget-options"] * afresh, ["--unsafe-accept-ledger"] * afresh
+        assert command("seal", *words, *forget, "-o", running.bundle)[0] == 0
+        assert command("unlock", running.bundle, *accept)[0] == 0
 
     return seal_and_unlock
 

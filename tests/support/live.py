@@ -69,7 +69,8 @@ def live_node(state, policy, **options):
 
 def start_afresh(node, policy, data=None):
     """A new bundle, and with it a new chain of batches. It may have other tools and columns."""
-    node.seal(data or readings(1, 2), policy, drop_fed_rows=True)
+    with mock.patch.object(node, "_unsafe_forget_options", True):
+        node.seal(data or readings(1, 2), policy, drop_fed_rows=True)
     with mock.patch.object(node, "_unsafe_accept_ledger", True):
         node.unlock()
 

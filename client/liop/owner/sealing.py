@@ -376,7 +376,6 @@ class _Draft(contextlib.ExitStack[None]):
             shards=self._shards,
             drafts=earlier,
         )
-        self._memory.note_seal(self._policy.dataset.name, self._version, self._fallbacks)
         if self._policy.draft:  # first, since the file shows its dictionary once it exists
             self._memory.note_sealed(self._policy.dataset, self._policy.draft, self._version)
         with replacing(self._output, kinds.BUNDLE) as file:
@@ -384,6 +383,7 @@ class _Draft(contextlib.ExitStack[None]):
                 file.write(piece)
                 if progress:
                     progress(file.tell(), bundle.size_bytes)
+            self._memory.note_seal(self._policy.dataset.name, self._version, self._fallbacks)
             if self.previous and keep:
                 kept_bundles.keep(self._output, bundle_header(self._output).manifest.hash.hex())
         warnings, previous = self._all_warnings(contents), self.previous
