@@ -16,7 +16,8 @@ from tests.support.live import COLUMNS, PRIVATE, SCREENED, parse_policy
 from tests.support.shared import ROOT
 
 V1, V2 = ROOT / "tests/samples/v1", ROOT / "tests/samples/v2"
-OWNER = liop.load_key(V1 / "owner.key")
+# Without its path, so that sealing remembers nothing among the frozen samples.
+OWNER = liop.SecretKey(liop.load_key(V1 / "owner.key").unsafe_secret_bytes())
 ROWS = [
     {"host": "a", "load": 1, "note": "x", "kind": "cat"},
     {"host": "b", "load": None, "note": None, "kind": None},
