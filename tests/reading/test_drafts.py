@@ -161,7 +161,7 @@ def test_awkward_names_and_values_survive_as_toml(save):
 
 
 def test_init_overwrites_only_when_forced_and_never_the_data(save, capsys):
-    mine = '[dataset]\nname = "mine"\n[columns]\n'
+    mine = '[dataset]\nname = "mine"\n[tools.ask]\nmode = "private"\n'
     data, policy = save("user_id\n1\n"), save(mine, "policy.toml")
     assert main(["init", str(data), "-o", str(policy)]) == 2
     assert main(["init", str(save("", "empty.csv")), "-o", str(policy), "--force"]) == 2

@@ -134,6 +134,9 @@ async def test_owners_logic_takes_inputs_alone(gates):
     await refusal(admit("", inputs="{}", input_schema=AGE_SCHEMA), Rule.BAD_REQUEST)
     # Else the caller could make the logic throw on the rows that its inputs select.
     assert (await admit("", columns=[])).columns == ("cost",)
+    # Or steer logic that reads its columns by position.
+    assert (await admit("", columns=["cost"])).columns == ("cost",)
+    assert "'age'" in await refusal(admit("", columns=["cost", "age"]), Rule.NOT_APPROVED)
 
 
 SEX = {"properties": {"sex": {"enum": ["F"]}}}

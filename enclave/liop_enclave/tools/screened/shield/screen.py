@@ -95,7 +95,9 @@ class Shield:
 
         names, is_script = set(columns or ()), chosen.kind == "javascript"
         named = survey.names | columns_named(input_strings, self._tiers)
-        # Withholding a column from vetted logic would make it fail on rows of the caller's choice.
+        # Vetted logic gets the columns that it names, or the caller could steer it by the others.
+        if not (mock or tool.unsafe_any_logic):
+            self._require_named(names, named)
         if columns is None or not tool.unsafe_any_logic:
             names |= named
         elif is_script and len(self._dataset.tables) > 1:
@@ -153,6 +155,15 @@ class Shield:
                 raise _unapproved(tool, image_id, inputs, what)
         elif inputs != "{}" and not waived:
             raise _unapproved(tool, image_id, inputs, "these inputs")
+
+    def _require_named(self, declared: set[str], named: Collection[str]) -> None:
+        own = fields_of(self._dataset, select(self._dataset, named, pseudonyms=True))
+        if others := declared.difference(own):
+            raise RefusedError(
+                Rule.NOT_APPROVED,
+                f"Approved logic gets only the columns that it names, and {min(others)!r} is not "
+                "among them. Name it in a string in the logic, and have that approved.",
+            )
 
     def _check_declared(self, columns: Sequence[str], logic: Logic) -> None:
         for name in columns:
