@@ -11,6 +11,8 @@ from liop_protocol.unmeasured.trusted.policy_text import parse_policy
 from liop_simulator.node import SimulatedNode
 from tests.support.node import run_liop
 
+pytestmark = pytest.mark.slow
+
 POLICY = """
 [dataset]
 name = "visits"

@@ -67,6 +67,7 @@ async def analyse(client, node):
 
 
 @pytest.mark.parametrize(("mode", "version"), [("auto", "2026-07-28"), ("legacy", "2025-11-25")])
+@pytest.mark.slow
 async def test_the_agent_serves_each_generation_on_stdio(node, mode, version):
     async with Client(agent_command("--profile", node.profile), mode=mode) as client:
         assert client.protocol_version == version

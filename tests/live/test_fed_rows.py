@@ -23,6 +23,8 @@ from liop_protocol.stored.table import PERSON
 from liop_simulator.node import SimulatedNode
 from tests.support.live import COLUMNS, PRIVATE, SCREENED, eventually, readings, screened_policy
 
+pytestmark = pytest.mark.slow
+
 SOURCE = """
 [source]
 select = "SELECT * FROM export WHERE consent = 'yes' AND score >= '50'"
@@ -337,7 +339,6 @@ def test_another_owners_bundle_is_replaced_only_with_the_flag(running, start, co
     assert command("seal", start[0], "--policy", renamed, "-o", output)[0] == 2
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["fold", "seal"])
 def test_rows_fed_after_a_fold_are_recovered_from_a_restarted_node(
     running, start, command, tmp_path, name
@@ -359,7 +360,6 @@ def test_rows_fed_after_a_fold_are_recovered_from_a_restarted_node(
     assert list(tmp_path.glob("own.liop.kept/*/bundle")) == [Path(kept)]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("how", ["fed", "unfed", "sealed to drop rows"])
 def test_a_restarted_node_goes_back_only_if_no_fed_row_is_lost(tmp_path, how):
     policy, older, later = screened_policy(), tmp_path / "older", tmp_path / "later"
@@ -401,7 +401,6 @@ def test_a_restarted_node_goes_back_only_if_no_fed_row_is_lost(tmp_path, how):
         assert served(node) == [*own, 5]
 
 
-@pytest.mark.slow
 def test_a_simulation_that_lacks_a_batch_is_not_ready(tmp_path):
     start = (readings(1, 2), screened_policy(), tmp_path)
     with SimulatedNode(*start) as node, liop.Feed(node.owner_profile) as feed:
@@ -509,7 +508,6 @@ def held_bytes(node):
     return 512 * sum(files.values())
 
 
-@pytest.mark.slow
 def test_a_private_node_keeps_its_rows_answers_and_size_across_restarts(tmp_path):
     policy = written(tmp_path / "p.toml", PRIVATE.replace("400", "100_000") + COLUMNS)
     count = "SELECT COUNT(*) AS n FROM readings"
@@ -531,7 +529,6 @@ def test_a_private_node_keeps_its_rows_answers_and_size_across_restarts(tmp_path
     assert before[0][0]["n"] == 5000
 
 
-@pytest.mark.slow
 def test_the_enclaves_own_memory_does_not_follow_the_rows(tmp_path):
     policy = written(tmp_path / "p.toml", PRIVATE.replace("400", "800_000") + COLUMNS)
     sizes = []

@@ -28,6 +28,8 @@ from tests.support.live import (
     screened_policy,
 )
 
+pytestmark = pytest.mark.slow
+
 KINDS = [2, 10, 1000, 100_000, 2**60]
 
 
@@ -204,7 +206,6 @@ def test_a_feeds_first_dicts_are_compared_however_late_they_come(node, feed, mon
         assert again.append(readings(8)).table_rows == 5
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("from_start", [True, False, None])
 def test_a_followed_file_whose_rows_come_late_is_compared(
     node, feed, tmp_path, monkeypatch, from_start
@@ -247,7 +248,6 @@ def test_a_forbidden_column_that_is_no_key_may_agree_by_chance():
         refuse_repeats(table(2, np.arange(100, 0, -1)), old, policy, "readings")
 
 
-@pytest.mark.slow
 def test_nobody_is_fed_twice_under_a_screened_tool(tmp_path):
     frame = pd.DataFrame(readings(3, 4, first_host=3))
     with (

@@ -15,6 +15,8 @@ from liop_simulator.node import SimulatedNode
 from tests.support.live import parse_policy, start_afresh
 from tests.support.private import private_policy
 
+pytestmark = pytest.mark.slow
+
 HEAD = """
 version = 2
 dataset.name = "clinic"
@@ -95,7 +97,6 @@ def clinic(node, tmp_path, monkeypatch):
     return clinic
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("from_start", [True, False])
 def test_a_bookmark_outlives_changes_to_other_tables(clinic, from_start):
     clinic.start()
@@ -110,7 +111,6 @@ def test_a_bookmark_outlives_changes_to_other_tables(clinic, from_start):
     assert clinic.follow(2, 3, 4, 5, from_start=from_start) == [*rows, 3, 4, 5]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("drops", [False, True])
 @pytest.mark.parametrize(
     ("later", "served"),
@@ -206,7 +206,6 @@ def test_a_delivery_that_meets_a_new_bundle_reads_its_lookup_file_again(clinic, 
     assert clinic.served() == [1, 3]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "select", [OPT_OUT, 'source.select = "SELECT v.* FROM {} v JOIN optout o ON v.who <> o.who"\n']
 )
@@ -225,7 +224,6 @@ def test_a_delivery_brings_the_sealed_lookup_file(clinic, select):
     assert clinic.served() == [1, 2, 9]
 
 
-@pytest.mark.slow
 def test_an_empty_lookup_file_lists_nobody(clinic):
     text = BOTH.replace('"screened"', '"private"\nbudget.epsilon = 1') + OPT_OUT.format("visits")
     optout = clinic.write("optout")

@@ -30,6 +30,8 @@ from tests.support.live import (
     start_afresh,
 )
 
+pytestmark = pytest.mark.slow
+
 POLICY = parse_policy(PRIVATE.replace("400", "10000") + COLUMNS)
 LINKED = parse_policy("""
 version = 2

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.tables import sole
 
+pytestmark = pytest.mark.slow
+
 EACH = "--each-row-is-one-person"
 ROWS = "".join(
     f"P{n},{7 * n},{20 + n},{'FM'[n % 2]},{'NA' if n % 3 else 'lupus'}\n" for n in range(30)

@@ -13,6 +13,8 @@ import pytest
 import liop
 from liop.owner.reading.spellings import DOUBTFUL_MARKERS, SURE_MARKERS
 
+pytestmark = pytest.mark.slow
+
 PEOPLE, EXTRA = 40, "P9999"
 WARDS = ["Cardiology", "Oncology", "Maternity", "Surgery", "Psychiatry", "Burns"]
 NAMES = ["Alice", "Maria", "John", "Peter", "Laura", "David", "Susan"]
@@ -109,7 +111,6 @@ def without_noise(folder, tables, more, **flags):
     ("make", "cases"),
     [(one_column, range(66)), (linked, range(24))],
 )
-@pytest.mark.slow
 def test_neighbours_get_the_same_draft_but_for_its_noise_or_it_stops(make, cases, tmp_path):
     both = stopped = 0
     for case in cases:

@@ -164,6 +164,7 @@ def without_noise(text):
 
 
 @pytest.mark.parametrize("case", PAIRS)
+@pytest.mark.slow
 def test_one_person_changes_nothing_or_the_draft_asks(tmp_path, case):
     tables, more, answer = PAIRS[case]
     if answer:

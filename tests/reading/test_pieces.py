@@ -87,6 +87,7 @@ def test_a_wrong_value_in_a_later_piece_is_placed_and_counted(wrong):
         ([*["q,2,,later,c"] * 30, "Total,60,,,"], "a row of totals"),
     ],
 )
+@pytest.mark.slow
 def test_what_is_wrong_with_the_whole_file_is_found(lines, reason):
     assert reason in outcome(lines, in_small_pieces)
 

@@ -10,6 +10,8 @@ from liop_protocol.errors import InputError
 from liop_protocol.stored.dataset import BelongsTo
 from liop_protocol.unmeasured.trusted.policy_text import parse_policy
 
+pytestmark = pytest.mark.slow
+
 
 def uid(kind, number):
     return uuid.uuid5(uuid.NAMESPACE_OID, f"{kind}{number}")

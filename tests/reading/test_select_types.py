@@ -6,6 +6,8 @@ import liop
 from liop_protocol.errors import InputError
 from tests.support.reading import policy_of, read
 
+pytestmark = pytest.mark.slow
+
 SCORES = "patient_id,score,remark\n" + "".join(f"{n},{n},{n}\n" for n in range(200))
 SELECT = "SELECT patient_id FROM scores WHERE score >= '50'"
 
