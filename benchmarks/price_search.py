@@ -43,14 +43,17 @@ STEPS = {
 }
 LEAVES = {
     WHOLE: ("get", "get", "get", "const", "const:1", f"const:{2**62 + 1}", "length", "rows", "day"),
-    REAL: ("f.get", "f.get", "f.const:3", "x"),
+    REAL: ("f.get", "f.get", "f.const:1", "f.const:3", "x"),
 }
 ON_LISTS = {"list": "at", "length": "length", **{n: n for n in ("push", "put", "clear", "sort")}}
 SIZES = {
     "repeats": (1, 2, 4, 8, 16, 60),
     "variables": (1, 2, 4, 7, 14, 16, 32, 62, 200),
     "lists": (1, 2, 4, 7, 30),
-    "groups": (1, 2, 64),
+    "measures": (1, 1, 2, 4, 16, 60),
+    # Some of these put neighbours a whole page apart, where they collide in a cache.
+    "groups": (1, 2, 15, 64, 127),
+    "capacity": (3, 509),
 }
 
 
@@ -70,14 +73,16 @@ class Design:
     repeats: int
     variables: int
     lists: int
+    measures: int
     groups: int
+    capacity: int
 
 
 def random_step(rng, gives, depth):
     is_leaf = gives and (depth <= 0 or rng.random() < 0.4)
     name = rng.choice(LEAVES[gives] if is_leaf else [*STEPS[gives]])
     if gives is None and rng.random() < 0.5:
-        name = rng.choice(["set", "f.set"])
+        name = rng.choice(["set", "f.set", "sum"])
     operands = (random_step(rng, one, depth - 1) for one in STEPS[gives].get(name, ""))
     return Step(gives, name, rng.choice([0, 0, 1, -1]), rng.choice([0, 1, 1]), tuple(operands))
 
@@ -113,6 +118,8 @@ def written(step, design, copy):
     is_real, bare = name.startswith("f."), name.removeprefix("f.")
     if bare in ("get", "set"):
         name = f"{name}:{number % design.variables}"
+    elif name == "sum":
+        name = f"sum:{number % design.measures}"
     elif bare in ON_LISTS:
         name = f"{ON_LISTS[bare]}:{3 + 2 * (number % design.lists) + is_real}"
     words = {"constants": "at:2", "day": "const at", "x": "const at:1", "idle": "const repeat end"}
@@ -130,14 +137,15 @@ def plan_for(design, kind):
     end += [*(f"f.get:{n} f.add" for n in real), "sum"]
     if kind == "loop":
         body = f"const:{2**30} repeat {body} end"
+    measures = 1 + max((n for name, n in used if name == "sum"), default=0)
     highest = max((n for name, n in used if name in ON_LISTS.values()), default=0)
     plan = plan_of(
         " ".join([*start, body, *end]),
         each="person" if kind in ("loop", "person") else "row",
         inputs=(Input(table="t", arrays=("day", "x0"), most_rows=1),),
         constants=(Constants("q", bytes(64)),),
-        lists=tuple(Scratch(bool(n % 2), 3) for n in range(highest - 2)),
-        measures=[measure(design.groups, bins=100)],
+        lists=tuple(Scratch(bool(n % 2), design.capacity) for n in range(highest - 2)),
+        measures=[measure(design.groups, bins=100)] * measures,
     )
     if kind == "loop":
         turn = max(1, steps.loop_fuel(plan)[1])

@@ -120,7 +120,7 @@ def paired_arithmetic():
 def paired_memory():
     """Rows that meet in one total, in a few, or in more than a cache holds; and reads."""
     for rows, (width, count) in product(
-        (1, 2, 8, 64, 512, 1024), ((1, 1), (6, 1), (1, 4), (1, 16))
+        (1, 2, 8, 15, 31, 64, 512, 1024), ((1, 1), (6, 1), (1, 4), (1, 16))
     ):
         bits = (f"const at const:{4096 << n} and const eq f.convert" for n in range(width))
         for kind, values in {
@@ -131,6 +131,11 @@ def paired_memory():
             adds = (f"const at const:{rows - 1} and {values} sum:{n}" for n in range(count))
             measures = [measure(rows, width, bins=100, bins_share=1)] * count
             yield f"{count} of {rows} x {width} {kind}", " ".join(adds), {"measures": measures}
+    for count, (first, growth) in product((2, 4, 16, 64), ((15, 0), (127, 0), (1, 1))):
+        adds = " ".join(f"get f.const:1 sum:{number}" for number in range(count))
+        measures = [measure(first + growth * number) for number in range(count)]
+        name = f"{count} tallies of {first} rows, rising by {growth}"
+        yield name, f"const at const:1 and set {adds}", {"measures": measures}
     for size, reads in product((2**8, 2**11, 2**15, 2**18), (1, 8)):
         data = np.random.default_rng(1).permutation(size).astype("<i8").tobytes()
         chase = f"const at const:{size - 1} and {'at:9 ' * reads} const:1 and f.const:1 sum"
@@ -421,16 +426,16 @@ def shares_of_short_steps():
     bodies = {"long constants": (0, " ".join(f"const:{2**62 + n} set:{n}" for n in range(16)))}
     bodies |= {"tests": (0, f"get {'const:1 lt_u ' * 50} set")}
     bodies |= {"roundings": (0, f"f.get {'f.floor ' * 50} f.set")}
-    for count, flag in product((1, 4, 15, 60), ("const:1", "length:{}")):
+    for count, flag in product((1, 4, 6, 15, 60), ("const", "const:1", "length:{}")):
         lists = [*range(1, count + 1)]
         pairs = zip(np.roll(lists, 1), lists, strict=True)
         pushes = [f"const {flag.format(last)} push:{own}" for last, own in pairs] * (180 // count)
         cleared = " ".join(f"clear:{number}" for number in lists)
-        bodies[f"{count} lists, by {flag[:6]}"] = count, f"{cleared} {' '.join(pushes)}"
+        bodies[f"{count} lists, by {flag[:7]}"] = count, f"{cleared} {' '.join(pushes)}"
     kept = f"const f.get {' '.join(f'get:{n} f.convert f.add' for n in range(16))} sum"
     for (name, (count, body)), turns in product(bodies.items(), ("rows", "rows const add")):
         text = f"{turns} repeat {body} end {kept if not count else ''}"
-        plan = plan_of(text, ["day"], lists=(Scratch(False, 200),) * count)
+        plan = plan_of(text, ["day"], lists=(Scratch(False, 509),) * count)
         own = Input(
             table="t", arrays=("day",), most_rows=ROWS, fuel_per_row=steps.loop_fuel(plan)[1]
         )

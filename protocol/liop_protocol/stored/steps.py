@@ -53,6 +53,8 @@ _TRUE_DIVISION_FUEL = 350  # an optimiser multiplies instead
 _LONG_CONSTANT_FUEL, _LEAST_TURN_FUEL = 6, 14  # without one, too
 _TAMING_FUEL, _MARKED_FUEL, _LENGTH_FUEL = 28, 45, 45
 _NEAR_INDEXES = 8
+# More lists can be laid out so that they push each other out of one set of a cache.
+_FEW_LISTS, _COLLIDING_TIME = 6, 55
 _STREAMS = 16  # the processor reads ahead in so many arrays at once
 _SORT_FUEL = 50  # for each pair and each pass
 # The processor works on several rows at once, as long as each is shorter than this.
@@ -76,7 +78,9 @@ def loop_fuel(plan: Plan, *, for_time: bool = False) -> list[int]:
     variables = len(plan.lists) + len({n for name, n in plan.steps if name in _VARIABLE_STEPS})
     move = 1 if variables <= 16 else 3 if variables <= 64 else 10  # few fit in registers
     prices = _FUEL | dict.fromkeys(_VARIABLE_STEPS, move) | {"f.const": long_constant}
-    prices |= _TIME | {"length": 3 * move} if for_time else {}
+    if for_time:
+        prices |= _TIME | {"length": 3 * move}
+        prices["push"] += _COLLIDING_TIME * (len(plan.lists) > _FEW_LISTS)
     prices |= dict.fromkeys(() if may_be_optimised(plan) else DIVISIONS, _TRUE_DIVISION_FUEL)
     jump, columns = jump_for(_list_bytes(plan)), sum(len(one.arrays) for one in plan.inputs)
     float_constants = {n for n, one in enumerate(plan.constants, columns) if one.code == "d"}

@@ -24,6 +24,8 @@ _CLASSES = 32
 _TURN_FUEL, _TALLY_FUEL, _MEASURE_FUEL, _VALUE_FUEL = 24, 4, 8, 17
 # Up to so much work a turn fits in registers, and up to so long a wait turns hide each other's.
 _WORK_IN_REGISTERS, _HIDDEN_WAIT = 64, 150
+# A plan can put further tallies at the same place in their pages, where they collide in a cache.
+_COLLIDING_FUEL = 40
 _BYTE_FUEL = 2  # reading goes on beside all that
 _KIND_FUEL = 100  # at the end, for each tally and for each of its values
 
@@ -86,7 +88,8 @@ class PairLoop(PairedLoop):
         size += sum(8 * self._kinds(number) for number in self._tallies)
         miss = miss_time(size)
         own = (_MEASURE_FUEL + miss + m.width * (_VALUE_FUEL + miss) for m in binned)
-        return sum(own) + len(self._tallies) * (_TALLY_FUEL + miss)
+        colliding = _COLLIDING_FUEL * max(0, len(self._tallies) - 1)
+        return sum(own) + len(self._tallies) * (_TALLY_FUEL + miss) + colliding
 
     def _kinds(self, number: int) -> int:
         measure = self._plan.measures[number]
