@@ -131,6 +131,8 @@ def paired_memory():
             adds = (f"const at const:{rows - 1} and {values} sum:{n}" for n in range(count))
             measures = [measure(rows, width, bins=100, bins_share=1)] * count
             yield f"{count} of {rows} x {width} {kind}", " ".join(adds), {"measures": measures}
+    mixed = "const at const:1 and const at:1 sum const at const:2 and f.const:1 sum:1"
+    yield "an amount and a tally", mixed, {"measures": [measure(3, bins=100)] * 2}
     for count, (first, growth) in product((2, 4, 16, 64), ((15, 0), (127, 0), (1, 1))):
         adds = " ".join(f"get f.const:1 sum:{number}" for number in range(count))
         measures = [measure(first + growth * number) for number in range(count)]

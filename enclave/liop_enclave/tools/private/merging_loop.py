@@ -18,7 +18,7 @@ from liop_protocol.stored.plan import Plan
 
 _BLOCK_ROWS, _MOST_MEASURES = 128, 16
 # Fuel for each row, then for each block. benchmarks/private.py holds them as it does the others.
-_ROW_FUEL, _CELL_FUEL, _MEASURE_FUEL, _VALUE_FUEL = 19, 70, 45, 35
+_ROW_FUEL, _CELL_FUEL, _MEASURE_FUEL, _VALUE_FUEL = 45, 70, 45, 35
 _BLOCK_FUEL = 500
 
 

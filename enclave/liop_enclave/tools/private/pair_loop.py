@@ -21,11 +21,11 @@ _MOST_FLAGS, _MOST_KINDS = 6, 4096
 _CLASSES = 32
 
 # Fuel for each row. benchmarks/private.py holds these against the slowest plans that it can build.
-_TURN_FUEL, _TALLY_FUEL, _MEASURE_FUEL, _VALUE_FUEL = 24, 4, 8, 17
+_TURN_FUEL, _TALLY_FUEL, _MEASURE_FUEL, _VALUE_FUEL = 18, 15, 27, 17
 # Up to so much work a turn fits in registers, and up to so long a wait turns hide each other's.
 _WORK_IN_REGISTERS, _HIDDEN_WAIT = 64, 150
 # A plan can put further tallies at the same place in their pages, where they collide in a cache.
-_COLLIDING_FUEL = 40
+_COLLIDING_FUEL = 30
 _BYTE_FUEL = 2  # reading goes on beside all that
 _KIND_FUEL = 100  # at the end, for each tally and for each of its values
 
