@@ -171,3 +171,12 @@ def test_a_simulations_own_analyst_stays_revoked_in_a_new_version(tmp_path):
         with liop.Client(node.profile) as client, pytest.raises(liop.RefusedError) as refusal:
             client.run("ask", COUNT, epsilon=1)
         assert refusal.value.rule is liop.Rule.NOT_ALLOWED
+
+
+@pytest.mark.slow
+def test_the_command_says_when_the_policy_did_not_list_the_agent(policy, revoke, tmp_path):
+    with live_node(tmp_path / "node", parse_policy(POLICY)) as node:
+        assert "did not list" not in revoke("--profile", node.owner_profile, "--tool", "ask")[1]
+        policy.write_text(POLICY.replace(ALLOW, ""))
+        code, said = revoke("--profile", node.owner_profile, "--tool", "other")
+    assert code == 0 and "did not list this agent for other" in said and "admits it again" in said
