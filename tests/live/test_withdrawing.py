@@ -127,3 +127,44 @@ def test_a_person_who_is_not_hidden_is_known_in_other_tables(kind):
     with pytest.raises(liop.InputError, match="2 rows of visits"):
         list(review(read(people(3, 1)), served, policy.dataset))
     assert not list(review(read(people(2)), served, policy.dataset))
+
+
+def rows_in(node, policy, folder):
+    return liop.fold(node.owner_profile, policy, folder / "counted").rows
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tools", [PRIVATE, SCREENED], ids=["private", "screened"])
+def test_a_withdrawal_may_empty_a_table(tmp_path, tools):
+    def write(**texts):
+        for name, text in texts.items():
+            (tmp_path / f"{name}.csv").write_text(text)
+        return [tmp_path / f"{name}.csv" for name in texts]
+
+    noted = SHARED.replace(VISIT, f'{VISIT}, note = {{ type = "text" }}')
+    policy, state = parse_policy(tools + noted + LINKED), tmp_path / "state"
+    first = {"people": "who\n1\n2\n", "visits": "visit,who,note\n1,1,a\n"}
+    first |= {"labs": "test,visit\n11,1\n", "levels": "test\n11\n"}
+    last = {name: text.split()[0] + "\n" for name, text in first.items()} | {"people": "who\n2\n"}
+    with SimulatedNode(write(**first), policy, state) as node:
+        with liop.Feed(node.owner_profile) as feed:
+            files = write(**last)
+            with pytest.raises(liop.InputError, match="visits.csv has no rows"):
+                feed.replace(files[1:])
+            for cut_off in ("", "visit\n"):
+                with pytest.raises(liop.InputError, match="visits.csv has no rows"):
+                    feed.replace(write(**last | {"visits": cut_off}))
+            assert feed.replace(write(**last)).table_rows == 1
+        assert rows_in(node, policy, tmp_path) == 1
+        node.enclave.stop()
+        node.recover()
+        assert rows_in(node, policy, tmp_path) == 1
+    for texts in (first, last):
+        with SimulatedNode(write(**texts), policy, state) as node:
+            assert node.sealed.rows == 1 or texts is first
+            assert liop.fold(node.owner_profile, policy, node.bundle).rows == 1
+            node.unlock()
+    with SimulatedNode(files, policy, state) as node:
+        with liop.Feed(node.owner_profile) as feed:
+            assert feed.append({"visits": [{"visit": 2, "who": 2, "note": "b"}]}).table_rows == 2
+        assert node.seal(files, policy).rows == 2

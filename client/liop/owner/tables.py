@@ -15,9 +15,10 @@ from liop.owner.reading import Data, SourceOptions, read_table, stored_options
 from liop.owner.reading.options import NoRowsError, NothingKeptError, PickedByOrderError, table_name
 from liop_protocol import limits
 from liop_protocol.errors import InputError
+from liop_protocol.stored.dataset import TableSpec
 from liop_protocol.stored.manifest import Manifest, dataset_id
 from liop_protocol.stored.policy import Policy, Tool
-from liop_protocol.stored.table import Table
+from liop_protocol.stored.table import Table, arrays, has_strings
 from liop_protocol.unmeasured.trusted.secret_key import SecretKey
 
 # Files are matched to tables by their names. A mapping names the tables itself.
@@ -109,6 +110,7 @@ def read_tables(
         raise InputError(f"no file is named after the table {', '.join(absent)}")
     if sealed and (public := given.keys() - policy.dataset.private_tables.keys()):
         raise InputError(f"{min(public)} is a public table, which only a new seal changes")
+    emptied = []
     for name in filter(given.__contains__, policy.tables):
         source = read.sources[name] = merged[name].to_table()
         try:
@@ -123,13 +125,19 @@ def read_tables(
                 raise
             continue
         except NoRowsError as error:
+            if replaces or not sealed:
+                require_meant_empty(error, given[name], policy.tables[name], merged[name])
+                read.tables[name] = empty_table(policy.tables[name])
+                emptied.append(error)
             # Under a private tool, a delivery that does not come would show that nobody did.
-            if not (sealed and policy.has_mode("private")) or replaces:
+            elif not policy.has_mode("private"):
                 raise
             read.warnings.append(str(error))
             continue
         read.warnings += [f"table {name!r}: {note}" for note in own] if len(merged) > 1 else own
     tables = read.tables
+    if emptied and not any(tables[one].rows for one in tables if not policy.tables[one].public):
+        raise emptied[0]
     for name, people in links.people_of_linked_rows(
         tables, policy.dataset, sealed, replaces=replaces
     ).items():
@@ -138,6 +146,29 @@ def read_tables(
     if policy.has_mode("private") and policy.version > 1:
         read.warnings += links.check_keys(tables, policy.dataset)
     return read
+
+
+def require_meant_empty(
+    error: NoRowsError, data: Data, spec: TableSpec, options: SourceOptions
+) -> None:
+    """A file that was cut off must not pass for a table that everybody has left."""
+    from liop.owner.reading.opening import paths_of  # DuckDB is slow to import
+    from liop.owner.reading.source import folded
+
+    headings = set(filter(None, map(folded, error.headings)))
+    if options.select:
+        known = folded(" ".join([options.select, *spec.columns]))
+        has_header = any(heading in known for heading in headings)
+    else:
+        has_header = headings.issuperset(map(folded, spec.columns))
+    if spec.public or (paths_of(data) and not has_header):
+        raise error
+
+
+def empty_table(spec: TableSpec) -> Table[memoryview]:
+    texts = [name for name, column in spec.columns.items() if has_strings(column)]
+    values = dict.fromkeys(arrays(spec), memoryview(b""))
+    return Table(0, 0, values, dict.fromkeys(texts, memoryview(b"[]")))
 
 
 def table_for(path: Path, tables: Sequence[str]) -> str | None:

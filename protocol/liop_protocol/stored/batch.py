@@ -63,6 +63,7 @@ class Rows(Record, frozen=True, kw_only=True):
     # Both count on a delivery's last batch alone. It replaces every table that it has rows for.
     replaces: bool = False
     bookmark: Bookmark | None = None
+    empties: bool = False  # no mere padding: its table is replaced, though with no row
     padding: tuple[bytes, ...] = ()
 
 
@@ -80,7 +81,7 @@ class Deliveries:
         return self._unfinished[rows.delivery] if rows.part else []
 
     def take(self, rows: Rows) -> list[Rows]:
-        """The parts that have rows, if this is a delivery's last one."""
+        """The parts that change a table, if this is a delivery's last one."""
         parts = [*self.before(rows), rows]
         self._unfinished.pop(rows.delivery, None)
         if rows.more:
@@ -88,7 +89,7 @@ class Deliveries:
             return []
         if rows.bookmark:
             _put_last(self.bookmarks, rows.bookmark.source, rows.bookmark, limits.MAX_BOOKMARKS)
-        return [part for part in parts if part.count]
+        return [part for part in parts if part.count or part.empties]
 
 
 def _put_last(entries: dict[bytes, T], key: bytes, value: T, most: int) -> None:

@@ -52,7 +52,8 @@ class Delivery:
         rows, size = Rows(count=0, values={}), 0
         if self._tables:
             rows, self._slots, size = self._tables[0].first(self._step_bytes)
-        more = self._slots < sum(table.left for table in self._tables)
+            rows = replace(rows, empties=self._replaces and self._tables[0].is_empty)
+        more = len(self._tables) > 1 or self._slots < sum(table.left for table in self._tables)
         if more or self.parts_stored:
             rows = replace(rows, delivery=self._name, part=self.parts_stored, more=more)
         if not more:
@@ -82,7 +83,7 @@ class _Remaining:
 
     def __init__(self, name: str, table: Table[memoryview], policy: Policy, replaces: bool) -> None:
         self._name = name if len(policy.tables) > 1 else ""
-        self._table = table
+        self._table, self.is_empty = table, not table.rows
         self._widths = arrays(policy.tables[name])
         self._row_bytes = sum(self._widths.values())
         self._texts = {
@@ -106,7 +107,7 @@ class _Remaining:
 
     def _first_bare(self, step_bytes: int) -> tuple[Rows, int, int]:
         start = self._table.rows - self.left
-        count = max(1, min(self.left, step_bytes // self._row_bytes))
+        count = min(self.left, max(1, step_bytes // self._row_bytes))
         while True:
             rows = self._cut(start, start + count)
             size = len(codec.encode(rows))

@@ -103,8 +103,9 @@ class Feed(CopiedApart):
         return self._courier.deliver_now(data, allows_repeats=unsafe_allow_repeats)
 
     def replace(self, data: TablesData, *, unsafe_leave_related_rows: bool = False) -> Delivered:
-        """In each table that `data` has rows for, they take the place of all others.
+        """In each table that `data` names, its rows take the place of all others.
 
+        A table may be given no rows if another has some.
         It raises if other tables would keep rows that belong to the people or rows that go.
         """
         return self._courier.deliver_now(

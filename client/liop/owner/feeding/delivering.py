@@ -28,6 +28,7 @@ from liop.owner.tables import (
     SealedArray,
     TablesData,
     data_by_table,
+    empty_table,
     read_tables,
     reading_policy,
     require_people_apart,
@@ -36,7 +37,7 @@ from liop.owner.tables import (
 from liop_protocol.errors import InputError
 from liop_protocol.stored.batch import Bookmark
 from liop_protocol.stored.policy import Policy
-from liop_protocol.stored.table import Table, arrays
+from liop_protocol.stored.table import Table
 from liop_protocol.unmeasured.trusted.secret_key import SecretKey
 
 
@@ -261,7 +262,7 @@ class Courier:
         if policy.has_mode("private") and not replaces:
             _fetch_links(keys, policy, meant)
             whole.tables = {
-                name: whole.tables.get(name) or _no_rows(policy, name) for name in meant
+                name: whole.tables.get(name) or empty_table(policy.tables[name]) for name in meant
             }
         return whole
 
@@ -293,7 +294,8 @@ class Courier:
                 read, read_with = self.read(lots, tables, keys=keys, replaces=replaces), rules
             if self.is_private and not replaces:
                 _refuse_sealed_people(read, policy, chain)
-            fresh = _unsealed(read, policy, chain, None if place.anew else place.after)
+            after = None if place.anew else place.after
+            fresh = read.tables if replaces else _unsealed(read, policy, chain, after)
             delivery = Delivery(fresh, policy, replaces=replaces, bookmark=place.bookmark)
             if is_first:
                 is_first = False
@@ -342,10 +344,6 @@ def _refuse_sealed_people(read: Read, policy: Policy, chain: BatchChain) -> None
                 f"these are the very rows that were sealed as {name}, so everybody would count "
                 "twice. Feed only new rows, or pass --replace"
             )
-
-
-def _no_rows(policy: Policy, name: str) -> Table[memoryview]:
-    return Table(0, 0, dict.fromkeys(arrays(policy.tables[name]), memoryview(b"")), {})
 
 
 def _unsealed(

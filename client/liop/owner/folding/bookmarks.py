@@ -75,7 +75,8 @@ def _compare(
     earlier = old.notes.followed.get(name, Followed())
     marks, fresh = (_marks(side.tables[name], side.policy, name) for side in (old, new))
     fed = _are_in(marks, earlier.fed)
-    fed[int.from_bytes(old.notes.origin_rows.get(name, b"")) or len(marks) :] = True
+    if name in old.notes.origin_rows:
+        fed[int.from_bytes(old.notes.origin_rows[name]) :] = True
     fed[-1:] |= name in old.notes.fed_tables
 
     columns = old.policy.tables[name].columns

@@ -25,8 +25,15 @@ from liop.owner.folding.rows import (
 from liop.owner.folding.sources import changed_key
 from liop.owner.notes import Notes, decode_notes, may_be_of
 from liop.owner.reading import read_table, stored_options
+from liop.owner.reading.options import NoRowsError
 from liop.owner.sharding.cutting import Shards
-from liop.owner.tables import pseudonym_key, reading_policy, require_people_apart, with_source
+from liop.owner.tables import (
+    empty_table,
+    pseudonym_key,
+    reading_policy,
+    require_people_apart,
+    with_source,
+)
 from liop_protocol.errors import InputError
 from liop_protocol.session.messages import AskFeed, FeedPosition
 from liop_protocol.stored.dataset import TableSpec
@@ -144,6 +151,8 @@ def _fingerprint_of(
     key = pseudonym_key(owner, policy.dataset.name)
     try:
         read, _ = read_table(files, policy, pseudonym_key=key, table=name)
+    except NoRowsError:
+        read = empty_table(policy.tables[name])
     except InputError:
         return None
     if read.rows > served.rows and not is_followed:

@@ -79,7 +79,7 @@ def encode_in_pieces(
                 yield table
         source.confirm(rows)
     if not kept_any:
-        raise no_rows(source.label)
+        raise no_rows(source.label, () if rows else source.headings)
     notes += [*source.notes, *_added_up(found)]
 
 

@@ -117,7 +117,7 @@ class Source:
         self.require_room(rows, max_rows)
         self.confirm(rows)
         if rows == 0 and not self.may_be_empty:
-            raise no_rows(self.label)
+            raise no_rows(self.label, self.headings)
         return int(rows)
 
     def require_room(self, rows: int, max_rows: int | None) -> None:

@@ -4,9 +4,10 @@ from liop.owner.folding.carrying import Contents
 from liop.owner.folding.rows import fingerprint
 from liop.owner.notes import Notes
 from liop.owner.reading import SourceOptions, read_table, stored_options
+from liop.owner.reading.options import NoRowsError
 from liop.owner.reading.pieces import encode_in_pieces
 from liop.owner.sharding.cutting import Shards
-from liop.owner.tables import TablesData, data_by_table, pseudonym_key
+from liop.owner.tables import TablesData, data_by_table, pseudonym_key, require_meant_empty
 from liop_protocol.errors import InputError
 from liop_protocol.stored.policy import Policy
 from liop_protocol.unmeasured.trusted.secret_key import SecretKey
@@ -25,6 +26,7 @@ def read_into(
     given = data_by_table(data, merged)
     if absent := [name for name in policy.tables if name not in given]:
         raise InputError(f"no file is named after the table {', '.join(absent)}")
+    emptied = []
     for name, spec in policy.tables.items():
         source = sources[name] = merged[name].to_table()
         if spec.public:
@@ -34,11 +36,18 @@ def read_into(
             shards.add(name, table)
         else:
             own = []
-            for piece in encode_in_pieces(
-                given[name], spec, key, merged[name], notes=own, settled=source
-            ):
-                shards.add(name, piece)
+            try:
+                for piece in encode_in_pieces(
+                    given[name], spec, key, merged[name], notes=own, settled=source
+                ):
+                    shards.add(name, piece)
+            except NoRowsError as error:
+                require_meant_empty(error, given[name], spec, merged[name])
+                emptied.append(error)
+                own.append(str(error))
         warnings += [f"table {name!r}: {note}" for note in own] if len(merged) > 1 else own
+    if emptied and len(emptied) == len(shards.room):
+        raise emptied[0]
     warnings += shards.finish()
     origins = {name: fingerprint(table, policy, name) for name, table in shards.public.items()}
     origins |= {name: shards.fingerprint(name) for name in shards.room}
