@@ -100,7 +100,7 @@ def clinic(node, tmp_path, monkeypatch):
 def test_a_bookmark_outlives_changes_to_other_tables(clinic, from_start):
     clinic.start()
     rows = clinic.follow(2, from_start=from_start)
-    clinic.write("people", 7)
+    clinic.write("people", 1, 2, 7)
     clinic.seal()
     clinic.seal(BOTH.replace(', cost = { type = "integer" }', "", 1))
     assert clinic.follow(2, 3, from_start=from_start) == [*rows, 3]

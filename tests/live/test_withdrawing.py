@@ -134,6 +134,23 @@ def rows_in(node, policy, folder):
 
 
 @pytest.mark.slow
+def test_a_seal_does_not_carry_the_rows_of_people_who_left(tmp_path):
+    fewer = DATA | people(2)
+    with SimulatedNode(DATA, POLICY, tmp_path / "state") as node:
+        with liop.Feed(node.owner_profile) as feed:
+            feed.append({"visits": [{"visit": 5, "who": 3}, {"visit": 6, "who": 2}]})
+        sealing = POLICY, node.owner_key, node.bundle
+        with pytest.raises(liop.InputError, match="1 rows of visits.*--drop-related-rows"):
+            liop.seal(DATA | people(1, 2), *sealing)
+        # Person 2 keeps both visits, and person 4 was never among the people.
+        sealed = liop.seal(fewer, *sealing, drop_related_rows=True)
+        assert sealed.rows == 1 + 3
+        assert any("3 rows of visits" in note for note in sealed.warnings)
+        node.unlock()
+        assert rows_in(node, POLICY, tmp_path) == liop.seal(fewer, *sealing).rows == 4
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("tools", [PRIVATE, SCREENED], ids=["private", "screened"])
 def test_a_withdrawal_may_empty_a_table(tmp_path, tools):
     def write(**texts):

@@ -32,6 +32,11 @@ def register(commands: Commands) -> None:
         help="do not charge earlier drafts that were sealed and never unlocked",
     )
     add_json_argument(seal)
+    seal.add_argument(
+        "--drop-related-rows",
+        action="store_true",
+        help="keep fed rows, but for those of people or rows that the data no longer has",
+    )
     seal.set_defaults(handler=_seal)
 
     unlock = commands.add_parser("unlock", help="attest a node, then send it a bundle's key")
@@ -87,6 +92,7 @@ def _seal(arguments: Namespace) -> None:
             progress=progress,
             drop_fed_rows=arguments.drop_fed_rows,
             drop_fed_values=arguments.drop_fed_values,
+            drop_related_rows=arguments.drop_related_rows,
             shards=arguments.shards,
             unsafe_forget_drafts=arguments.unsafe_forget_drafts,
             unsafe_forget_options=arguments.unsafe_forget_options,

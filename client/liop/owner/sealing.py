@@ -40,7 +40,7 @@ from liop_protocol.unmeasured.trusted.sealing import data_key
 from liop_protocol.unmeasured.trusted.secret_key import SecretKey
 
 if TYPE_CHECKING:
-    from liop.owner.folding.carrying import Contents
+    from liop.owner.folding.carrying import Contents, Dropping
     from liop.owner.sharding.cutting import Shards
 
 
@@ -66,6 +66,7 @@ def seal(
     progress: Callable[[int, int], None] | None = None,
     drop_fed_rows: bool = False,
     drop_fed_values: bool = False,
+    drop_related_rows: bool = False,
     keep_if_unchanged: bool = False,
     shards: int = 1,
     unsafe_forget_drafts: bool = False,
@@ -79,7 +80,8 @@ def seal(
     and a KMS key; `kms_key` is the ARN of another key to use with that ledger.
 
     Rows that were fed to the bundle in `output` go into the new one. If they cannot, it takes
-    `drop_fed_rows`, and if the policy stores less of them, `drop_fed_values`.
+    `drop_fed_rows`, and if the policy stores less of them, `drop_fed_values`. If some belong to
+    people or rows that `data` no longer has, `drop_related_rows` drops only those.
     With `keep_if_unchanged`, a bundle of the same data and policy stays.
     With several `shards`, each is for an enclave of its own, and one is in memory at a time.
 
@@ -108,9 +110,10 @@ def seal(
         if draft.previous and not drop_fed_rows:
             if keep_if_unchanged and (kept := draft.unchanged(contents)):
                 return kept
-            contents = _with_fed_rows(
-                contents, Path(output), data, policy, owner, drops_values=drop_fed_values
-            )
+            from liop.owner.folding.carrying import Dropping
+
+            drops = Dropping(drop_fed_values, drop_related_rows)
+            contents = _with_fed_rows(contents, Path(output), data, policy, owner, drops)
         elif draft.previous:
             from liop.owner.folding import carrying, on_disk
 
@@ -153,8 +156,7 @@ def _with_fed_rows(
     data: TablesData,
     policy: Policy,
     owner: SecretKey,
-    *,
-    drops_values: bool,
+    drops: "Dropping",
 ) -> "Contents":
     from liop.owner.folding import carrying, on_disk
 
@@ -170,7 +172,7 @@ def _with_fed_rows(
         fresh,
         policy,
         lambda old: read_tables(data, old, owner).tables,
-        drops_values=drops_values,
+        drops,
     )
 
 

@@ -56,24 +56,28 @@ def review(new: Tables, served: Tables, dataset: Dataset) -> Iterator[str]:
     left = {name: _stranded(name, new, served, dataset) for name in others}
     for name in filter(served.__contains__, new):
         spec = dataset.tables[name]
-        before = _people(served[name], spec)
-        everybody = np.unique(before[before != layout.MISSING_PSEUDONYM])
-        gone = everybody[~np.isin(everybody, _people(new[name], spec))]
-        held = {one: np.isin(_people(served[one], dataset.tables[one]), gone) for one in others}
-        if spec.person and everybody.size >= _PEOPLE_PER_ROW * np.count_nonzero(before):
+        before = people_in(served[name], spec)
+        gone = np.setdiff1d(before[before != layout.MISSING_PSEUDONYM], people_in(new[name], spec))
+        held = {one: np.isin(people_in(served[one], dataset.tables[one]), gone) for one in others}
+        if is_table_of_people(before, spec):
             left = {one: left[one] | held[one] for one in others}
-        elif counts := _counted(held, [one for one in others if not left[one].any()]):
+        elif counts := counted(held, [one for one in others if not left[one].any()]):
             yield (
                 f"people who are no longer in {name} still have {counts}. If they have "
                 "withdrawn, replace those too"
             )
-    if counts := _counted(left, others):
+    if counts := counted(left, others):
         raise InputError(
             f"this would leave {counts} in service without the people or rows that they belong "
             f"to in {', '.join(new)}, so nothing was stored. Replace "
             f"{', '.join(one for one in others if left[one].any())} too, in the same delivery. "
             "If those rows should stay, pass --unsafe-leave-related-rows"
         )
+
+
+def is_table_of_people(people: NDArray[Any], spec: TableSpec) -> bool:
+    named = people[people != layout.MISSING_PSEUDONYM]
+    return bool(spec.person) and np.unique(named).size >= _PEOPLE_PER_ROW * named.size
 
 
 def _stranded(name: str, new: Tables, served: Tables, dataset: Dataset) -> NDArray[np.bool_]:
@@ -90,7 +94,7 @@ def _stranded(name: str, new: Tables, served: Tables, dataset: Dataset) -> NDArr
     return np.isin(link_marks(served[name], spec, link.key), before[~np.isin(before, after)])
 
 
-def _people(table: Rows, spec: TableSpec) -> NDArray[Any]:
+def people_in(table: Rows, spec: TableSpec) -> NDArray[Any]:
     """A number for each row's person, or 0. Only a screened tool lets that be no pseudonym."""
     person = str(layout.person_array(spec))
     column = spec.columns.get(person)
@@ -104,6 +108,6 @@ def _people(table: Rows, spec: TableSpec) -> NDArray[Any]:
     return np.where(np.isnan(cells), 0, ~cells.astype("<f8").view("<u8"))
 
 
-def _counted(rows: Mapping[str, NDArray[np.bool_]], names: Collection[str]) -> str:
+def counted(rows: Mapping[str, NDArray[np.bool_]], names: Collection[str]) -> str:
     counts = {name: np.count_nonzero(rows[name]) for name in names}
     return " and ".join(f"{count:,} rows of {name}" for name, count in counts.items() if count)

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-import numpy as np
 from msgspec.structs import replace
 
 from liop import limits
@@ -21,7 +20,7 @@ from liop.owner.folding.rows import (
     require_nothing_lost,
 )
 from liop.owner.folding.sources import changed_key
-from liop.owner.links import pseudonyms_in
+from liop.owner.folding.withdrawn import without_withdrawn
 from liop.owner.notes import Notes, decode_notes
 from liop_protocol import limits as format_limits
 from liop_protocol.errors import FormatError, InputError, VerificationError
@@ -40,6 +39,14 @@ class Contents:
     tables: dict[str, Rows]
     notes: Notes
     warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Dropping:
+    """What the owner has agreed to lose of the fed rows."""
+
+    values: bool
+    related_rows: bool
 
 
 def would_drop(reason: str) -> InputError:
@@ -73,7 +80,7 @@ def may_hold_fed_rows(stored: StoredBundle) -> bool:
 
 
 def carry(
-    stored: StoredBundle, fresh: Contents, policy: Policy, reread: Reread, *, drops_values: bool
+    stored: StoredBundle, fresh: Contents, policy: Policy, reread: Reread, drops: Dropping
 ) -> Contents:
     """`fresh` has the rows of the owner's files."""
     seen = glance(stored)
@@ -89,11 +96,11 @@ def carry(
         # It may never have been served, because a feed went on writing to the one before it.
         further = (stored.fed_further(*entry) for entry in reversed(earlier.items()))
         if older := next(filter(None, further), None):
-            carried = carry(older, fresh, policy, reread, drops_values=drops_values)
+            carried = carry(older, fresh, policy, reread, drops)
             folded = descending_from(earlier | carried.notes.folded, stored.signed.hash, 0)
             return Contents(carried.tables, replace(carried.notes, folded=folded), carried.warnings)
     if stored.was_fed or (notes and notes.fed_tables):
-        return _with_fed_rows(stored, earlier, fresh, policy, reread, drops_values=drops_values)
+        return _with_fed_rows(stored, earlier, fresh, policy, reread, drops)
     folded = descending_from(earlier, stored.signed.hash, 0)
     kept = replace(fresh.notes, folded=folded)
     if notes and notes.bookmarks:
@@ -161,28 +168,13 @@ def _require_chosen_alike(old: Notes, new: Notes, policy: Policy, name: str) -> 
         table = link.table if link else None
 
 
-def _require_links_kept(before: Side, tables: dict[str, Rows], policy: Policy, name: str) -> None:
-    """Fed rows must not outlive the row that they belong to, whose person may have withdrawn."""
-    link = policy.tables[name].belongs_to
-    if not link or link != before.policy.tables[name].belongs_to:
-        return
-    key, own = link.references or link.key, pseudonyms_in(tables[name], link.key)
-    old, new = (pseudonyms_in(one[link.table], key) for one in (before.tables, tables))
-    if count := np.count_nonzero(np.isin(own, np.setdiff1d(old, new))):
-        raise InputError(
-            f"{count:,} rows that were fed to {name} belong to rows that {link.table} no longer "
-            "has. Replace them first with `liop feed --replace`, or pass --drop-fed-rows"
-        )
-
-
 def _with_fed_rows(
     stored: StoredBundle,
     earlier: dict[str, int],
     fresh: Contents,
     policy: Policy,
     reread: Reread,
-    *,
-    drops_values: bool,
+    drops: Dropping,
 ) -> Contents:
     if stored.manifest.shards or not fresh.tables:
         raise InputError(
@@ -219,12 +211,14 @@ def _with_fed_rows(
         else:
             only_fed, tables[name] = table, converted(table, name, old, policy)
             warnings.append(f"{name} keeps the {table.rows:,} rows that feeding left in it")
-        if not drops_values:
+        if not drops.values:
             require_nothing_lost(only_fed, name, old, policy)
-    for name in fed:
-        _require_links_kept(before, tables, policy, name)
+    tables = completed(tables, old, policy)
+    fewer, said = without_withdrawn(before, tables, policy, fed, drops=drops.related_rows)
+    if fewer:
+        tables, fed = completed(tables | fewer, policy, policy), list(dict.fromkeys([*fed, *fewer]))
     folded = descending_from(earlier, stored.signed.hash, count)
     after = Side(tables, policy, replace(fresh.notes, fed_tables=tuple(fed), folded=folded))
     same = _from_the_same_files(notes, fresh.notes)
     kept = with_bookmarks(before, after, newer, [*served, *same])
-    return Contents(completed(tables, old, policy), kept, warnings)
+    return Contents(tables, kept, [*warnings, *said])

@@ -95,6 +95,15 @@ def joined(
     return Table(rows, rows, values, strings)
 
 
+def without(table: Rows, unwanted: NDArray[np.bool_], policy: Policy, name: str) -> Rows:
+    """Their text goes with them. The people are not counted."""
+    values, rows = {}, int(np.count_nonzero(~unwanted))
+    for array, width in layout.arrays(policy.tables[name]).items():
+        cells = np.frombuffer(table.values[array], f"<u{width}", table.rows)
+        values[array] = cells[~unwanted].view(np.uint8).data
+    return joined([Table(rows, rows, values, table.strings)], policy, name)
+
+
 def _renumbered(
     cells: list[NDArray[Any]], lists: list[list[str]], wanted: slice
 ) -> tuple[NDArray[Any], list[str]]:
