@@ -77,3 +77,15 @@ def test_a_folder_must_be_real_and_hold_none_of_the_owners_secrets(logs):
 def test_a_policy_that_cannot_work_is_refused(text, says):
     with pytest.raises(InputError, match=says):
         parse_policy(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "select"), [("age,ssn\n30,7\n", None), ("age\n30\n9\n", "FROM t WHERE age > 17")]
+)
+def test_a_folder_may_hold_the_table_only_if_all_of_it_is_sealed(logs, text, select):
+    sealing = logs / "t.csv", logs.parent / "policy.toml", KEY, logs.parent / "bundle"
+    (logs / "t.csv").write_text(text)
+    with pytest.raises(InputError, match="t.csv, which logic must not read"):
+        liop.seal(*sealing, options=liop.SourceOptions(select=select))
+    (logs / "t.csv").write_text("age\n30\n")
+    assert liop.seal(*sealing).rows == 1

@@ -39,6 +39,10 @@ def read_folders(
     return folders, warnings
 
 
+def holds_secret(folder: str, path: Path) -> str:
+    return f"{folder} holds {path}, which logic must not read; move it out"
+
+
 class _Packer:
     def __init__(self, root: str, hidden: list[Path]) -> None:
         if not root:
@@ -46,7 +50,7 @@ class _Packer:
         self._root = Path(root)
         for path in hidden:
             if path.is_relative_to(self._root.resolve()):
-                raise InputError(f"{root} holds {path}, which logic must not read; move it out")
+                raise InputError(holds_secret(root, path))
         self.skipped: list[str] = []
         self._entries: dict[str, int | None] = {}
         self._contents = bytearray()

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -99,13 +99,10 @@ def seal(
     if not drop_fed_rows:
         draft.require_own()
     draft.read_with(options, forgets=unsafe_forget_options)
-    unreadable: list[object] = [key, aws_outputs, output]
-    if any(column.forbidden for column in policy.columns.values()):
-        listed = list(data.values()) if isinstance(data, Mapping) else data
-        unreadable += listed if isinstance(listed, list | tuple) else [listed]
-    draft.add_folders(unreadable)
+    draft.add_folders([key, aws_outputs, output])
     with draft:
         contents = _read(data, policy, owner, options, draft.cut_into(shards))
+        draft.require_sources_outside(contents)
         require_people_apart(policy, policy.tables, options)
         if draft.previous and not drop_fed_rows:
             if keep_if_unchanged and (kept := draft.unchanged(contents)):
@@ -232,6 +229,7 @@ def fold(
             contents = wait(connection.in_session(fetch))
         finally:
             connection.close()
+        draft.require_sources_outside(contents)
         return draft.write(contents, progress, drop_fed_rows=False, keep=True)
 
 
@@ -326,6 +324,11 @@ class _Draft(contextlib.ExitStack[None]):
         self._folders, notes = read_folders(self._policy, unreadable)
         self._warnings = [*notes, *_policy_warnings(self._policy)]
         self._hashes = {name: hashlib.sha256(one).digest() for name, one in self._folders.items()}
+
+    def require_sources_outside(self, contents: "Contents") -> None:
+        from liop.owner.folding.lookups import require_outside_folders
+
+        require_outside_folders(contents.notes, self._policy)
 
     def _all_warnings(self, contents: "Contents") -> list[str]:
         from liop.owner.cubes import cut_warnings

@@ -23,6 +23,7 @@ from liop.owner.folding.rows import (
     require_nothing_lost,
 )
 from liop.owner.folding.sources import changed_key
+from liop.owner.links import check_keys
 from liop.owner.notes import Notes, decode_notes, may_be_of
 from liop.owner.reading import read_table, stored_options
 from liop.owner.reading.options import NoRowsError
@@ -126,7 +127,10 @@ async def served_contents(session: Session, folding: Folding, shard: int | None 
             require_nothing_lost(served[name], name, old, policy)
     before, after = Side(served if shard is None else {}, old, notes), Side(tables, policy, kept)
     kept = with_bookmarks(before, after, position.bookmarks, tables)
-    return Contents(completed(tables, old, policy), kept, warnings)
+    tables = completed(tables, old, policy)
+    if shard is None and policy.has_mode("private") and policy.version > 1:  # as `Shards` does
+        warnings += check_keys(tables, policy.dataset)
+    return Contents(tables, kept, warnings)
 
 
 def _require_no_orphans(served: dict[str, Rows], policy: Policy) -> None:

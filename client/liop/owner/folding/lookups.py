@@ -1,18 +1,23 @@
 """The files that a table was sealed from. Stored rows cannot pass through them again."""
 
+import glob
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from liop.owner.folders import holds_secret
 from liop.owner.notes import MAIN_FILE, Lookup, Notes
 from liop.owner.reading import SourceOptions, stored_options
 from liop.owner.reading.across_rows import main_file
+from liop.owner.reading.database import connect
 from liop.owner.reading.files import file_errors
-from liop.owner.reading.opening import paths_of
+from liop.owner.reading.opening import open_tables, paths_of
 from liop.owner.reading.options import table_name
+from liop.owner.reading.workbook import Sheet
 from liop.owner.tables import TablesData, data_by_table, table_for
 from liop_protocol.errors import InputError
+from liop_protocol.stored.dataset import TableSpec
 from liop_protocol.stored.policy import Policy
 
 
@@ -95,6 +100,39 @@ def with_main_files_checked(
             )
         lookups[table] = own | {MAIN_FILE: now}
     return lookups
+
+
+def require_outside_folders(notes: Notes, policy: Policy) -> None:
+    """Logic would read in a table's file whatever the policy keeps out of the table."""
+    for name, capability in policy.capabilities.items():
+        for table, own in notes.lookups.items():
+            options = SourceOptions.from_table(notes.sources[table], "the bundle's notes")
+            for path in (one for file in own.values() for one in _held(file, capability.folder)):
+                if not _is_sealed_whole(path, policy.tables[table], options):
+                    raise InputError(
+                        f"capabilities.{name}: {holds_secret(capability.folder, path)}"
+                    )
+
+
+def _held(lookup: Lookup, folder: str) -> Iterator[Path]:
+    """The file, if the folder has any of it; and copies, since it may have moved after the seal."""
+    root, sealed = Path(folder).resolve(), Path(os.fsdecode(lookup.path))
+    if path := _found(lookup):
+        path = path.resolve()
+        if path.is_relative_to(root) or root.is_relative_to(path):
+            yield path
+    namesakes = root.rglob(glob.escape(sealed.name))
+    yield from (one for one in namesakes if not one.is_symlink() and _hash(one) == lookup.hash)
+
+
+def _is_sealed_whole(path: Path, spec: TableSpec, options: SourceOptions) -> bool:
+    is_hidden = any(column.forbidden for column in spec.columns.values())
+    if is_hidden or options.select or options.skip_rows_without_person:
+        return False
+    with connect() as database:
+        (source,) = open_tables(database, path, options, spec.columns).values()
+        # A workbook may have other sheets.
+        return not isinstance(source, Sheet) and len(source.headings) <= len(spec.columns)
 
 
 def _found(lookup: Lookup) -> Path | None:
