@@ -70,3 +70,21 @@ def test_fed_rows_find_their_person_on_any_shard_and_outlast_a_restart(tmp_path)
             feed.append({"labs": [{"visit_id": f"v{n}"} for n in range(20)]})
     with simulated(tmp_path) as client:
         assert round(client.run("ask", BEDS).value[0]["beds"]) == 80
+
+
+def test_a_fold_takes_changed_files_once_their_rows_are_in_service(tmp_path):
+    for name, text in FILES.items():
+        (tmp_path / name).write_text(text)
+    files = [tmp_path / "visits.csv", tmp_path / "labs.csv"]
+    folding = tmp_path / "state/owner.toml", tmp_path / "policy.toml", tmp_path / "folded"
+    with simulated(tmp_path), liop.Feed(folding[0]) as feed:
+        for visits, labs in ((15, 15), (10, 0)):
+            for file, rows in zip(files, (visits, labs), strict=True):
+                file.write_text("".join(FILES[file.name].splitlines(True)[: rows + 1]))
+            with pytest.raises(liop.InputError, match="has changed"):
+                liop.fold(*folding)
+            feed.replace(files)
+            assert liop.fold(*folding).rows == visits + labs + 2
+        key, output = tmp_path / "state/owner.key", tmp_path / "sealed"
+        sealed = liop.seal([*files, tmp_path / "wards.csv"], folding[1], key, output, shards=2)
+        assert sealed.rows == 12

@@ -1,12 +1,14 @@
 """Reads the tables back from the node that serves them."""
 
 import dataclasses
+from collections import Counter
 from pathlib import Path
 from typing import cast
 
 import numpy as np
 from msgspec.structs import replace
 
+from liop import extras
 from liop.connection.arrays import OneVersion
 from liop.connection.sessions import Session
 from liop.owner.folding.bookmarks import Side, with_bookmarks
@@ -20,13 +22,15 @@ from liop.owner.folding.rows import (
     fingerprint,
     joined,
     link_marks,
+    marks_of,
     require_nothing_lost,
 )
 from liop.owner.folding.sources import changed_key
 from liop.owner.links import check_keys
 from liop.owner.notes import Notes, decode_notes, may_be_of
-from liop.owner.reading import read_table, stored_options
+from liop.owner.reading import SourceOptions, read_table, stored_options
 from liop.owner.reading.options import NoRowsError
+from liop.owner.reading.pieces import encode_in_pieces
 from liop.owner.sharding.cutting import Shards
 from liop.owner.tables import (
     empty_table,
@@ -40,7 +44,7 @@ from liop_protocol.session.messages import AskFeed, FeedPosition
 from liop_protocol.stored.dataset import TableSpec
 from liop_protocol.stored.manifest import SignedManifest
 from liop_protocol.stored.policy import Policy
-from liop_protocol.stored.table import Table, arrays, has_strings
+from liop_protocol.stored.table import PERSON, Table, arrays, has_strings
 from liop_protocol.unmeasured.trusted.secret_key import SecretKey
 
 _STILL_FED = "rows are still being fed; stop the feeds until the new bundle is served"
@@ -90,8 +94,8 @@ async def served_contents(session: Session, folding: Folding, shard: int | None 
         _require_no_orphans(served, old)
 
     def is_current(name: str, files: list[Path]) -> bool:
-        if folding.ignores_changed_files or shard is not None:
-            return folding.ignores_changed_files
+        if folding.ignores_changed_files:
+            return True
         is_followed = any(may_be_of(one, name) for one in (*notes.bookmarks, *position.bookmarks))
         as_sealed = replace(old, table_sources=notes.sources)
         own = _fingerprint_of(files, served[name], as_sealed, name, folding.owner, is_followed)
@@ -100,8 +104,8 @@ async def served_contents(session: Session, folding: Folding, shard: int | None 
             fingerprint(served[name], old, name),
         )
 
-    # The first shard's notes stand for all.
-    lookups = notes.lookups if shard else with_main_files_checked(notes, is_current)
+    # `served_into` compares the files with all shards together.
+    lookups = with_main_files_checked(notes, is_current) if shard is None else notes.lookups
     origins = {
         name: origin
         for name, origin in notes.origins.items()
@@ -170,7 +174,7 @@ def _fingerprint_of(
 
 async def served_into(shards: Shards, session: Session, folding: Folding) -> Contents:
     """Holds one of the node's shards at a time. The contents have no tables."""
-    first = None
+    first, policy, totals = None, folding.policy, Counter[str]()
     for shard in range(len(session.manifest.data_commitments)):
         contents = await served_contents(session, folding, shard)
         first = first or contents.notes
@@ -178,8 +182,36 @@ async def served_into(shards: Shards, session: Session, folding: Folding) -> Con
             raise InputError(_STILL_FED)
         for name, table in contents.tables.items():
             shards.add(name, table)
+            if not (shard and policy.tables[name].public):  # each shard has all of that
+                totals[name] += _total(table, policy.tables[name])
         contents.tables.clear()
-    return Contents({}, first or contents.notes, [*contents.warnings, *shards.finish()])
+    notes, key = first or contents.notes, pseudonym_key(folding.owner, policy.dataset.name)
+
+    def is_current(name: str, files: list[Path]) -> bool:
+        options = SourceOptions.from_table(notes.sources[name], "the bundle's notes")
+        return folding.ignores_changed_files or totals[name] == _total_of(
+            files, policy.tables[name], key, options
+        )
+
+    notes = replace(notes, lookups=with_main_files_checked(notes, is_current))
+    return Contents({}, notes, [*contents.warnings, *shards.finish()])
+
+
+def _total(table: Rows, spec: TableSpec) -> int:
+    """Adds up alike however rows are ordered and split. No file has a linked row's person."""
+    marks = marks_of(table, spec, (array for array in arrays(spec) if array != PERSON))
+    return sum(marks.tolist()) + (table.rows << 128)
+
+
+def _total_of(files: list[Path], spec: TableSpec, key: bytes, options: SourceOptions) -> int | None:
+    extras.require("shards", "pyarrow")
+    pieces = encode_in_pieces(files, spec, key, options, notes=[], settled={})
+    try:
+        return sum(_total(piece, spec) for piece in pieces)
+    except NoRowsError:
+        return 0
+    except InputError:
+        return None
 
 
 async def _table(session: Session, version: OneVersion, name: str, spec: TableSpec) -> Rows:
