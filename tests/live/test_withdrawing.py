@@ -127,3 +127,61 @@ def test_a_person_who_is_not_hidden_is_known_in_other_tables(kind):
     with pytest.raises(liop.InputError, match="2 rows of visits"):
         list(review(read(people(3, 1)), served, policy.dataset))
     assert not list(review(read(people(2)), served, policy.dataset))
+
+
+def rows_in(node, policy, folder):
+    return liop.fold(node.owner_profile, policy, folder / "counted").rows
+
+
+@pytest.mark.slow
+def test_a_seal_does_not_carry_the_rows_of_people_who_left(tmp_path):
+    fewer = DATA | people(2)
+    with SimulatedNode(DATA, POLICY, tmp_path / "state") as node:
+        with liop.Feed(node.owner_profile) as feed:
+            feed.append({"visits": [{"visit": 5, "who": 3}, {"visit": 6, "who": 2}]})
+        sealing = POLICY, node.owner_key, node.bundle
+        with pytest.raises(liop.InputError, match="1 rows of visits.*--drop-related-rows"):
+            liop.seal(DATA | people(1, 2), *sealing)
+        # Person 2 keeps both visits, and person 4 was never among the people.
+        sealed = liop.seal(fewer, *sealing, drop_related_rows=True)
+        assert sealed.rows == 1 + 3
+        assert any("3 rows of visits" in note for note in sealed.warnings)
+        node.unlock()
+        assert rows_in(node, POLICY, tmp_path) == liop.seal(fewer, *sealing).rows == 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tools", [PRIVATE, SCREENED], ids=["private", "screened"])
+def test_a_withdrawal_may_empty_a_table(tmp_path, tools):
+    def write(**texts):
+        for name, text in texts.items():
+            (tmp_path / f"{name}.csv").write_text(text)
+        return [tmp_path / f"{name}.csv" for name in texts]
+
+    noted = SHARED.replace(VISIT, f'{VISIT}, note = {{ type = "text" }}')
+    policy, state = parse_policy(tools + noted + LINKED), tmp_path / "state"
+    first = {"people": "who\n1\n2\n", "visits": "visit,who,note\n1,1,a\n"}
+    first |= {"labs": "test,visit\n11,1\n", "levels": "test\n11\n"}
+    last = {name: text.split()[0] + "\n" for name, text in first.items()} | {"people": "who\n2\n"}
+    with SimulatedNode(write(**first), policy, state) as node:
+        with liop.Feed(node.owner_profile) as feed:
+            files = write(**last)
+            with pytest.raises(liop.InputError, match="visits.csv has no rows"):
+                feed.replace(files[1:])
+            for cut_off in ("", "visit\n"):
+                with pytest.raises(liop.InputError, match="visits.csv has no rows"):
+                    feed.replace(write(**last | {"visits": cut_off}))
+            assert feed.replace(write(**last)).table_rows == 1
+        assert rows_in(node, policy, tmp_path) == 1
+        node.enclave.stop()
+        node.recover()
+        assert rows_in(node, policy, tmp_path) == 1
+    for texts in (first, last):
+        with SimulatedNode(write(**texts), policy, state) as node:
+            assert node.sealed.rows == 1 or texts is first
+            assert liop.fold(node.owner_profile, policy, node.bundle).rows == 1
+            node.unlock()
+    with SimulatedNode(files, policy, state) as node:
+        with liop.Feed(node.owner_profile) as feed:
+            assert feed.append({"visits": [{"visit": 2, "who": 2, "note": "b"}]}).table_rows == 2
+        assert node.seal(files, policy).rows == 2

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -40,7 +40,7 @@ from liop_protocol.unmeasured.trusted.sealing import data_key
 from liop_protocol.unmeasured.trusted.secret_key import SecretKey
 
 if TYPE_CHECKING:
-    from liop.owner.folding.carrying import Contents
+    from liop.owner.folding.carrying import Contents, Dropping
     from liop.owner.sharding.cutting import Shards
 
 
@@ -66,6 +66,7 @@ def seal(
     progress: Callable[[int, int], None] | None = None,
     drop_fed_rows: bool = False,
     drop_fed_values: bool = False,
+    drop_related_rows: bool = False,
     keep_if_unchanged: bool = False,
     shards: int = 1,
     unsafe_forget_drafts: bool = False,
@@ -79,7 +80,8 @@ def seal(
     and a KMS key; `kms_key` is the ARN of another key to use with that ledger.
 
     Rows that were fed to the bundle in `output` go into the new one. If they cannot, it takes
-    `drop_fed_rows`, and if the policy stores less of them, `drop_fed_values`.
+    `drop_fed_rows`, and if the policy stores less of them, `drop_fed_values`. If some belong to
+    people or rows that `data` no longer has, `drop_related_rows` drops only those.
     With `keep_if_unchanged`, a bundle of the same data and policy stays.
     With several `shards`, each is for an enclave of its own, and one is in memory at a time.
 
@@ -97,20 +99,18 @@ def seal(
     if not drop_fed_rows:
         draft.require_own()
     draft.read_with(options, forgets=unsafe_forget_options)
-    unreadable: list[object] = [key, aws_outputs, output]
-    if any(column.forbidden for column in policy.columns.values()):
-        listed = list(data.values()) if isinstance(data, Mapping) else data
-        unreadable += listed if isinstance(listed, list | tuple) else [listed]
-    draft.add_folders(unreadable)
+    draft.add_folders([key, aws_outputs, output])
     with draft:
         contents = _read(data, policy, owner, options, draft.cut_into(shards))
+        draft.require_sources_outside(contents)
         require_people_apart(policy, policy.tables, options)
         if draft.previous and not drop_fed_rows:
             if keep_if_unchanged and (kept := draft.unchanged(contents)):
                 return kept
-            contents = _with_fed_rows(
-                contents, Path(output), data, policy, owner, drops_values=drop_fed_values
-            )
+            from liop.owner.folding.carrying import Dropping
+
+            drops = Dropping(drop_fed_values, drop_related_rows)
+            contents = _with_fed_rows(contents, Path(output), data, policy, owner, drops)
         elif draft.previous:
             from liop.owner.folding import carrying, on_disk
 
@@ -153,8 +153,7 @@ def _with_fed_rows(
     data: TablesData,
     policy: Policy,
     owner: SecretKey,
-    *,
-    drops_values: bool,
+    drops: "Dropping",
 ) -> "Contents":
     from liop.owner.folding import carrying, on_disk
 
@@ -170,7 +169,7 @@ def _with_fed_rows(
         fresh,
         policy,
         lambda old: read_tables(data, old, owner).tables,
-        drops_values=drops_values,
+        drops,
     )
 
 
@@ -230,6 +229,7 @@ def fold(
             contents = wait(connection.in_session(fetch))
         finally:
             connection.close()
+        draft.require_sources_outside(contents)
         return draft.write(contents, progress, drop_fed_rows=False, keep=True)
 
 
@@ -324,6 +324,11 @@ class _Draft(contextlib.ExitStack[None]):
         self._folders, notes = read_folders(self._policy, unreadable)
         self._warnings = [*notes, *_policy_warnings(self._policy)]
         self._hashes = {name: hashlib.sha256(one).digest() for name, one in self._folders.items()}
+
+    def require_sources_outside(self, contents: "Contents") -> None:
+        from liop.owner.folding.lookups import require_outside_folders
+
+        require_outside_folders(contents.notes, self._policy)
 
     def _all_warnings(self, contents: "Contents") -> list[str]:
         from liop.owner.cubes import cut_warnings
