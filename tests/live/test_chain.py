@@ -134,6 +134,13 @@ def test_format_1_stays_readable():
     assert (heartbeat.head, heartbeat.until_ms) == (Mark(1, one.hash), 91_000)
 
 
+def test_format_3_stays_readable():
+    saved = (FROZEN / "format-3.batch").read_bytes()
+    header, one = batch.verify_batch(saved, OWNER.public_bytes, MANIFEST)
+    (part,) = batch.Deliveries().take(batch.decrypt_rows(header, one, KEY))
+    assert (header.format, part.table, part.count, part.replaces) == (3, "readings", 0, True)
+
+
 def test_no_byte_of_a_batch_can_change():
     data = sealed(rows_of(7), START)
     assert struct.pack("<d", 7) not in data

@@ -18,7 +18,7 @@ from liop_protocol.keys import derive, digest, verify_signature
 
 T = TypeVar("T")
 
-FORMAT: Literal[2] = 2
+FORMAT: Literal[3] = 3
 WOULD_DROP_ROWS = (
     "this bundle lacks rows that were fed to the one before it. Stop the feeds, and make the "
     "bundle with `liop fold`; or, to lose those rows, seal it with --drop-fed-rows"
@@ -100,7 +100,7 @@ def _put_last(entries: dict[bytes, T], key: bytes, value: T, most: int) -> None:
 
 
 class Header(Record, frozen=True, kw_only=True):
-    format: Literal[1, 2]
+    format: Literal[1, 2, 3]
     manifest_hash: Bytes32
     number: Count
     previous: Bytes32
