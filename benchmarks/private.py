@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import time
-from itertools import product
+from itertools import pairwise, product
 
 import msgspec
 import numpy as np
@@ -445,6 +445,27 @@ def shares_of_short_steps():
         yield f"{turns} repeat: {name}", scanning(bench, question)
 
 
+def shares_of_parked_counters():
+    """Outer loops hold their counters whole pages apart, and the innermost reads at each."""
+    rows = 2**16
+    names = [f"d{number}" for number in range(16)]
+    bench = date_bench(np.zeros(rows), dict.fromkeys(names, np.ones(rows)))
+    for count, depth in ((16, 1), (6, 1), (1, 6), (1, 16), (4, 4), (16, 25), (4, 60)):
+        # A loop enters the next only on its last turn.
+        turns = [*(1024 * level + 1 for level in range(depth)), 10**7 // (count * depth)]
+        text = "const:1 repeat "
+        for level, (outer, inner) in enumerate(pairwise(turns)):
+            text += f"counter:{level} const:{outer - 1} eq const:{inner} mul repeat "
+        places = product(range(count), range(depth))
+        reads = " ".join(f"counter:{level} at:{number} xor" for number, level in places)
+        text += f"get {reads} set {'end ' * len(turns)} const get f.convert sum"
+        plan = plan_of(text, names[:count])
+        fuel = int(np.dot(turns, steps.loop_fuel(plan)[1:])) // rows + 1
+        own = Input(table="t", arrays=(*names[:count],), most_rows=rows, fuel_per_row=fuel)
+        question = bench.admit(msgspec.structs.replace(plan, inputs=(own,)), COST)
+        yield f"{count} columns at {depth} counters", scanning(bench, question)
+
+
 def share_of_dead_code():
     """On few rows, whose price has no slack to hide the loading."""
     bench = Bench(private_policy(COLUMNS, cap=1, max_rows=100), tables={"t": table_of(1, 100)})
@@ -497,6 +518,7 @@ def main():
             *shares_of_large_lists(),
             *shares_of_many_inputs(),
             *shares_of_short_steps(),
+            *shares_of_parked_counters(),
             share_of_dead_code(),
             *shares_of_unoptimised_code(),
         ]

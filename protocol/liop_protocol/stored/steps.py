@@ -53,8 +53,9 @@ _TRUE_DIVISION_FUEL = 350  # an optimiser multiplies instead
 _LONG_CONSTANT_FUEL, _LEAST_TURN_FUEL = 6, 14  # without one, too
 _TAMING_FUEL, _MARKED_FUEL, _LENGTH_FUEL = 28, 45, 45
 _NEAR_INDEXES = 8
-# More lists can be laid out so that they push each other out of one set of a cache.
-_FEW_LISTS, _COLLIDING_TIME = 6, 55
+# More of either can be laid out so that they push each other out of one set of a cache.
+_FEW_LISTS, _COLLIDING_PUSH_TIME = 6, 55
+_FEW_PLACES, _COLLIDING_READ_TIME = 6, 30
 _STREAMS = 16  # the processor reads ahead in so many arrays at once
 _SORT_FUEL = 50  # for each pair and each pass
 # The processor works on several rows at once, as long as each is shorter than this.
@@ -80,7 +81,7 @@ def loop_fuel(plan: Plan, *, for_time: bool = False) -> list[int]:
     prices = _FUEL | dict.fromkeys(_VARIABLE_STEPS, move) | {"f.const": long_constant}
     if for_time:
         prices |= _TIME | {"length": 3 * move}
-        prices["push"] += _COLLIDING_TIME * (len(plan.lists) > _FEW_LISTS)
+        prices["push"] += _COLLIDING_PUSH_TIME * (len(plan.lists) > _FEW_LISTS)
     prices |= dict.fromkeys(() if may_be_optimised(plan) else DIVISIONS, _TRUE_DIVISION_FUEL)
     jump, columns = jump_for(_list_bytes(plan)), sum(len(one.arrays) for one in plan.inputs)
     float_constants = {n for n, one in enumerate(plan.constants, columns) if one.code == "d"}
@@ -89,6 +90,8 @@ def loop_fuel(plan: Plan, *, for_time: bool = False) -> list[int]:
     has_large_people = (
         sum(8 * i.most_rows * len(i.arrays) for i in plan.inputs) > _SHARED_CACHE_BYTES
     )
+    places = _near_places(plan) if for_time and not may_be_optimised(plan) else 0
+    streams = max(places, columns + len(plan.lists) + len(plan.constants))
     for name, number in plan.steps:
         if name not in _FUEL or (name == "end" and len(open_loops) == 1):
             raise FormatError(f"the step {name[:32]!a} is unknown or out of place")
@@ -103,8 +106,9 @@ def loop_fuel(plan: Plan, *, for_time: bool = False) -> list[int]:
             # A read may have to wait for the one before it, which in a column needs many rows.
             waits = name == "at" and (number >= columns or (for_time and has_large_people))
             cost += min(miss * 5 // 2, most_wait) if waits else miss
-        elif name in ("at", "push") and columns + len(plan.lists) + len(plan.constants) > _STREAMS:
-            cost += miss // 8
+        elif name in ("at", "push"):
+            colliding = _COLLIDING_READ_TIME * (name == "at" and places > _FEW_PLACES)
+            cost += max(colliding, miss // 8 * (streams > _STREAMS))
         elif name == "sum":
             if not 0 <= number < len(plan.measures):
                 raise FormatError(f"the plan has no measure {number}")
@@ -130,6 +134,13 @@ def loop_fuel(plan: Plan, *, for_time: bool = False) -> list[int]:
         own = costs[0] - unhidden
         costs[0] = unhidden + round(own * min(1, max(1 / _MOST_OVERLAP, own / _OVERLAPPED_FUEL)))
     return costs
+
+
+def _near_places(plan: Plan) -> int:
+    """Each loop's counter can stand at another place of an array, while a loop inside it turns."""
+    reads = ((index, step) for index, step in pairwise(plan.steps) if step[0] == "at")
+    near = ((index, read) for index, read in reads if index[0] in ("counter", "const"))
+    return len({(read, index if index[0] == "counter" else None) for index, read in near})
 
 
 def time_for_fuel(plan: Plan) -> tuple[float, list[int]]:
