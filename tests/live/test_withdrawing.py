@@ -5,9 +5,12 @@ import signal
 import pytest
 
 import liop
+from liop.disk.key_file import as_key
 from liop.owner.feeding.leaving import review
+from liop.owner.folding.on_disk import StoredBundle
 from liop.owner.reading import read_table
 from liop_cli.main import main
+from liop_protocol.stored.table import PERSON
 from liop_simulator.node import SimulatedNode
 from tests.support.live import parse_policy
 
@@ -185,3 +188,17 @@ def test_a_withdrawal_may_empty_a_table(tmp_path, tools):
         with liop.Feed(node.owner_profile) as feed:
             assert feed.append({"visits": [{"visit": 2, "who": 2, "note": "b"}]}).table_rows == 2
         assert node.seal(files, policy).rows == 2
+
+
+@pytest.mark.slow
+def test_carried_rows_go_with_a_row_that_became_another_persons(tmp_path):
+    with SimulatedNode(DATA, POLICY, tmp_path / "state") as node:
+        with liop.Feed(node.owner_profile) as feed:
+            feed.append(labs(3))
+        for _ in range(2):
+            liop.seal(DATA | visits(1, 1, 3, 4), POLICY, node.owner_key, node.bundle)
+            bundle = StoredBundle(node.bundle, as_key(node.owner_key)).open(b"".join)
+            whose = bundle.tables["visits"].values["who"][:24]
+            for name in ("labs", "levels"):
+                table = bundle.tables[name]
+                assert (table.values[PERSON][:24], table.people) == (whose, 2)

@@ -17,6 +17,7 @@ from liop.owner.folding.rows import (
     encoding_of,
     fingerprint,
     joined,
+    relinked,
     require_nothing_lost,
 )
 from liop.owner.folding.sources import changed_key
@@ -213,7 +214,7 @@ def _with_fed_rows(
             warnings.append(f"{name} keeps the {table.rows:,} rows that feeding left in it")
         if not drops.values:
             require_nothing_lost(only_fed, name, old, policy)
-    tables = completed(tables, old, policy)
+    tables = relinked(completed(tables, old, policy), policy)
     fewer, said = without_withdrawn(before, tables, policy, fed, drops=drops.related_rows)
     if fewer:
         tables, fed = completed(tables | fewer, policy, policy), list(dict.fromkeys([*fed, *fewer]))

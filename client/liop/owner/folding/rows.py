@@ -1,6 +1,7 @@
 """Cuts, joins, compares and converts tables that are encoded already."""
 
 import dataclasses
+import graphlib
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from liop.owner.links import people_of_linked_rows
+from liop.owner.links import follow, people_of_linked_rows, pseudonyms_in
 from liop_protocol.errors import InputError
 from liop_protocol.stored import table as layout
 from liop_protocol.stored.dataset import TableSpec
@@ -228,4 +229,24 @@ def completed(tables: Mapping[str, Rows], old: Policy, new: Policy) -> dict[str,
             if new.has_mode("private") and (cells == layout.MISSING_PSEUDONYM).any():
                 raise InputError(f"a private tool must know whose each row of {name!r} is")
             done[name] = dataclasses.replace(table, people=len(np.unique(cells)))
+    return done
+
+
+def relinked(tables: Mapping[str, Rows], policy: Policy) -> dict[str, Rows]:
+    """A row goes with the one that it belongs to, if that has become another person's."""
+    done = dict(tables)
+    links = {name: spec.belongs_to for name, spec in policy.tables.items() if spec.belongs_to}
+    order = graphlib.TopologicalSorter({name: [link.table] for name, link in links.items()})
+    for name in filter(links.__contains__, order.static_order()):
+        link, table = links[name], done[name]
+        parent, spec, key = done[link.table], policy.tables[link.table], link.references or link.key
+        own, keys = pseudonyms_in(table, link.key), pseudonyms_in(parent, key)
+        marks = link_marks(table, policy.tables[name], link.key)
+        moved = np.flatnonzero(np.isin(own, keys) & ~np.isin(marks, link_marks(parent, spec, key)))
+        if moved.size:
+            people = pseudonyms_in(table, layout.PERSON).copy()
+            pairs = keys, pseudonyms_in(parent, str(layout.person_array(spec)))
+            people[moved] = follow(name, link, own[moved], pairs, moved.astype("<u8"))
+            values = {**table.values, layout.PERSON: people.view(np.uint8).data}
+            done[name] = Table(table.rows, len(np.unique(people)), values, table.strings)
     return done
