@@ -1,5 +1,7 @@
+import gzip
 import os
 
+import duckdb
 import pytest
 
 import liop
@@ -89,3 +91,32 @@ def test_a_folder_may_hold_the_table_only_if_all_of_it_is_sealed(logs, text, sel
         liop.seal(*sealing, options=liop.SourceOptions(select=select))
     (logs / "t.csv").write_text("age\n30\n")
     assert liop.seal(*sealing).rows == 1
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"ssn,age\n7,30\n",
+        b"Export\nAge;Town;SSN\n30;K\xf6ln;7\n",
+        b'{"age": 30}\n{"ssn": 7, "age": 30}\n{"ssn": 8, "a',
+        gzip.compress(b"ssn\tage\n7\t30\n", mtime=0),
+        "ssn,age\n7,30\n".encode("utf-16"),
+        None,
+    ],
+    ids=["csv", "titled", "growing", "packed", "wide", "parquet"],
+)
+def test_a_folder_holds_no_other_file_with_a_forbidden_column(logs, content):
+    policy = logs.parent / "policy.toml"
+    hidden = 'ssn = { type = "text", tier = "forbidden" }\nage ='
+    policy.write_text(policy.read_text().replace("age =", hidden))
+    sealing = [{"ssn": "1", "age": 30}], policy, KEY, logs.parent / "bundle"
+    (logs / "app.log").write_text("SELECT ssn, age FROM people\n1,2\n")
+    (logs / "ages.csv").write_text("age\n30\n")
+    (logs / "broken").write_bytes(b"PK\x03\x04\xff")
+    assert liop.seal(*sealing).rows == 1
+    if content:
+        (logs / "old" / "fed.1").write_bytes(content)
+    else:
+        duckdb.sql("SELECT 7 AS ssn, 30 AS age").write_parquet(str(logs / "old" / "fed.1"))
+    with pytest.raises(InputError, match="fed.1, which logic must not read"):
+        liop.seal(*sealing)

@@ -4,6 +4,7 @@ import glob
 import hashlib
 import os
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 
 from liop.owner.folders import holds_secret
@@ -12,6 +13,7 @@ from liop.owner.reading import SourceOptions, stored_options
 from liop.owner.reading.across_rows import main_file
 from liop.owner.reading.database import connect
 from liop.owner.reading.files import file_errors
+from liop.owner.reading.headings import headings_in, parts
 from liop.owner.reading.opening import open_tables, paths_of
 from liop.owner.reading.options import table_name
 from liop.owner.reading.workbook import Sheet
@@ -105,13 +107,32 @@ def with_main_files_checked(
 def require_outside_folders(notes: Notes, policy: Policy) -> None:
     """Logic would read in a table's file whatever the policy keeps out of the table."""
     for name, capability in policy.capabilities.items():
-        for table, own in notes.lookups.items():
+        for table, spec in policy.tables.items():
             options = SourceOptions.from_table(notes.sources[table], "the bundle's notes")
-            for path in (one for file in own.values() for one in _held(file, capability.folder)):
-                if not _is_sealed_whole(path, policy.tables[table], options):
-                    raise InputError(
-                        f"capabilities.{name}: {holds_secret(capability.folder, path)}"
-                    )
+            own, folder = notes.lookups.get(table, {}).values(), capability.folder
+            held = (one for file in own for one in _held(file, folder))
+            telling = (one for one in held if not _is_sealed_whole(one, spec, options))
+            if path := next(chain(telling, _with_its_columns(folder, spec, options)), None):
+                raise InputError(f"capabilities.{name}: {holds_secret(folder, path)}")
+
+
+def _with_its_columns(folder: str, spec: TableSpec, options: SourceOptions) -> Iterator[Path]:
+    """No bundle records the files that were fed, so their headers must give them away."""
+    if not _hides_some(spec, options):
+        return
+    names = [list(spec.columns), *map(list, (options.types or {}).values())]
+    headers = [parts("\n".join(one), options) for one in names]
+    with connect() as database:
+        for path in sorted(Path(folder).rglob("*")):
+            if path.is_file() and not path.is_symlink():
+                found = headings_in(database, path, options)
+                if any(header <= found for header in headers if header):
+                    yield path
+
+
+def _hides_some(spec: TableSpec, options: SourceOptions) -> bool:
+    is_hidden = any(column.forbidden for column in spec.columns.values())
+    return bool(is_hidden or options.select or options.skip_rows_without_person)
 
 
 def _held(lookup: Lookup, folder: str) -> Iterator[Path]:
@@ -126,8 +147,7 @@ def _held(lookup: Lookup, folder: str) -> Iterator[Path]:
 
 
 def _is_sealed_whole(path: Path, spec: TableSpec, options: SourceOptions) -> bool:
-    is_hidden = any(column.forbidden for column in spec.columns.values())
-    if is_hidden or options.select or options.skip_rows_without_person:
+    if _hides_some(spec, options):
         return False
     with connect() as database:
         (source,) = open_tables(database, path, options, spec.columns).values()

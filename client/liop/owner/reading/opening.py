@@ -26,7 +26,7 @@ from liop_protocol.stored.dictionary import Column
 
 # The SELECT's name for rows or a data frame.
 _IN_MEMORY = "data"
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _OTHER_COMPRESSION = (b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh91AY")
 
 
@@ -141,7 +141,7 @@ def _open_file(
         start = file.read(4096)
     if start.startswith(b"PAR1") and b"\0" in start:
         return parquet_file(database, path, options)
-    if start.startswith(_WORKBOOKS):
+    if start.startswith(WORKBOOKS):
         return workbook_sheet(path, options, wanted)
     if start.startswith(_OTHER_COMPRESSION):
         raise InputError(f"{path} is compressed, and not with gzip; unpack it first")
