@@ -8,6 +8,8 @@ MAX_RECEIPT_FILE_BYTES = 8 * MIB
 MAX_PROOF_FILE_BYTES = 48 * MIB  # most of it is for the commitments of a large cube
 MAX_PROOF_FILE_VALUES = 1_000_000  # each takes far more memory than text
 MAX_LEDGER_MEMORY_BYTES = 8 * MIB
+MAX_WITHDRAWN_PEOPLE = 100_000  # each takes 11 bytes of that
+MAX_IDS_BYTES = 16 * MIB
 MAX_LISTED_IMAGES = 32
 MAX_IMAGE_LIST_DAYS = 366
 

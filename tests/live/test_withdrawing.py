@@ -11,6 +11,7 @@ from liop.owner.folding.on_disk import StoredBundle
 from liop.owner.reading import read_table
 from liop_cli.main import main
 from liop_protocol.stored.table import PERSON
+from liop_protocol.unmeasured.trusted.secret_key import SecretKey
 from liop_simulator.node import SimulatedNode
 from tests.support.live import parse_policy
 
@@ -137,20 +138,71 @@ def rows_in(node, policy, folder):
 
 
 @pytest.mark.slow
-def test_a_seal_does_not_carry_the_rows_of_people_who_left(tmp_path):
-    fewer = DATA | people(2)
+def test_a_seal_does_not_keep_the_rows_of_people_who_left_in_silence(tmp_path):
     with SimulatedNode(DATA, POLICY, tmp_path / "state") as node:
         with liop.Feed(node.owner_profile) as feed:
-            feed.append({"visits": [{"visit": 5, "who": 3}, {"visit": 6, "who": 2}]})
+            feed.append(labs(4))
         sealing = POLICY, node.owner_key, node.bundle
-        with pytest.raises(liop.InputError, match="1 rows of visits.*--drop-related-rows"):
-            liop.seal(DATA | people(1, 2), *sealing)
-        # Person 2 keeps both visits, and person 4 was never among the people.
-        sealed = liop.seal(fewer, *sealing, drop_related_rows=True)
-        assert sealed.rows == 1 + 3
-        assert any("3 rows of visits" in note for note in sealed.warnings)
-        node.unlock()
-        assert rows_in(node, POLICY, tmp_path) == liop.seal(fewer, *sealing).rows == 4
+        with pytest.raises(liop.InputError, match="2 rows of labs.*fold --without"):
+            liop.seal(DATA | people(2, 3), *sealing)
+        notes = liop.seal(DATA | people(1, 3), *sealing).warnings
+        assert any("1 rows of visits belong to people whom people no" in one for one in notes)
+
+
+def test_nor_does_a_seal_that_has_no_fed_rows(tmp_path):
+    sealing = POLICY, SecretKey.generate(), tmp_path / "bundle"
+    liop.seal(DATA, *sealing)
+    notes = liop.seal(DATA | people(2, 3), *sealing).warnings
+    named = [note.split()[3] for note in notes if "whom people no longer has" in note]
+    assert named == ["visits", "labs", "levels"]
+
+
+def as_files(folder, data):
+    for name, rows in data.items():
+        lines = [rows[0], *(row.values() for row in rows)]
+        (folder / f"{name}.csv").write_text("".join(",".join(map(str, n)) + "\n" for n in lines))
+    return [folder / f"{name}.csv" for name in data]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("files_first", [False, True])
+def test_a_fold_takes_people_out_and_they_stay_out(tmp_path, monkeypatch, files_first):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    data, fewer = DATA | labs(1, 3), people(2, 3) | visits(None, None, 2, 4) | labs(3)
+    (policy := tmp_path / "policy.toml").write_text(PRIVATE + SHARED + LINKED)
+    ids = tmp_path / "ids"
+    with SimulatedNode(as_files(tmp_path, data), POLICY, tmp_path / "state") as node:
+        with liop.Feed(node.owner_profile) as feed:
+            feed.append(people(5, 6) | labs(2, 4))
+        ids.write_text("1\n\n9\n")
+        with pytest.raises(liop.InputError, match="line 3: no table has that person"):
+            liop.fold(node.owner_profile, POLICY, node.bundle, without=ids)
+        ids.write_text("who\n1\n6\n")
+        as_files(tmp_path, fewer if files_first else data)
+        command = f"fold --profile {node.owner_profile} --policy {policy} -o {node.bundle}"
+        for _ in range(2):
+            assert main([*command.split(), "--without", str(ids)]) == 0
+            node.unlock()
+        # People 2, 3 and 5; visits 3 and 4, each with its lab and level.
+        assert rows_in(node, POLICY, tmp_path) == 3 + 2 * 3
+        files, sealing = as_files(tmp_path, data), (POLICY, node.owner_key)
+        for output, drops in ((node.bundle, False), (node.bundle, True), (tmp_path / "b", False)):
+            with pytest.raises(liop.InputError, match="2 rows of visits.*--without` took out"):
+                liop.seal(files, *sealing, output, drop_fed_rows=drops)
+        assert liop.seal(as_files(tmp_path, fewer), *sealing, node.bundle).rows == 9
+        assert liop.seal(data, *sealing, tmp_path / "b", unsafe_forget_withdrawn=True).rows == 11
+        assert liop.seal(data, *sealing, tmp_path / "b").rows == 11
+
+
+@pytest.mark.slow
+def test_people_stay_out_of_shards(tmp_path):
+    (ids := tmp_path / "ids").write_text("1\n")
+    with SimulatedNode(DATA | labs(1, 3), POLICY, tmp_path / "state") as node:
+        assert (
+            liop.fold(node.owner_profile, POLICY, tmp_path / "b", without=ids, shards=2).rows == 6
+        )
+        with pytest.raises(liop.InputError, match="--without` took out"):
+            liop.seal(DATA, POLICY, node.owner_key, tmp_path / "c", shards=2)
 
 
 @pytest.mark.slow

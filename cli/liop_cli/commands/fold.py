@@ -26,6 +26,12 @@ def register(commands: Commands) -> None:
     )
     add_drop_values_argument(fold)
     fold.add_argument(
+        "--without",
+        metavar="FILE_OF_IDS",
+        type=Path,
+        help="take these people out of every table; one id on each line",
+    )
+    fold.add_argument(
         "--unsafe-ignore-changed-files",
         action="store_true",
         help="keep the rows in service although the file that they were sealed from has changed, "
@@ -51,6 +57,8 @@ def _fold(arguments: Namespace) -> None:
             shards=arguments.shards,
             drop_fed_rows=arguments.drop_fed_rows,
             drop_fed_values=arguments.drop_fed_values,
+            without=arguments.without,
+            unsafe_forget_withdrawn=arguments.unsafe_forget_withdrawn,
             unsafe_ignore_changed_files=arguments.unsafe_ignore_changed_files,
         )
     report_sealed(sealed, as_json=arguments.json)

@@ -32,11 +32,6 @@ def register(commands: Commands) -> None:
         help="do not charge earlier drafts that were sealed and never unlocked",
     )
     add_json_argument(seal)
-    seal.add_argument(
-        "--drop-related-rows",
-        action="store_true",
-        help="keep fed rows, but for those of people or rows that the data no longer has",
-    )
     seal.set_defaults(handler=_seal)
 
     unlock = commands.add_parser("unlock", help="attest a node, then send it a bundle's key")
@@ -67,6 +62,11 @@ def add_bundle_arguments(parser: ArgumentParser) -> None:
         help="the Terraform owner module's `sealing` output: use its KMS key and DynamoDB ledger",
     )
     add("--kms-key", metavar="ARN", help="with --aws, in place of the key it names")
+    add(
+        "--unsafe-forget-withdrawn",
+        action="store_true",
+        help="let in again everybody whom `liop fold --without` took out",
+    )
 
 
 def add_shards_argument(parser: ArgumentParser, default: int | None = 1) -> None:
@@ -92,7 +92,7 @@ def _seal(arguments: Namespace) -> None:
             progress=progress,
             drop_fed_rows=arguments.drop_fed_rows,
             drop_fed_values=arguments.drop_fed_values,
-            drop_related_rows=arguments.drop_related_rows,
+            unsafe_forget_withdrawn=arguments.unsafe_forget_withdrawn,
             shards=arguments.shards,
             unsafe_forget_drafts=arguments.unsafe_forget_drafts,
             unsafe_forget_options=arguments.unsafe_forget_options,

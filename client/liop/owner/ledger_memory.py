@@ -57,6 +57,7 @@ class Seals(Record, frozen=True):
     highest_version: int = 0
     # Of the last seal that read the owner's files; see lapsing_options.py.
     fallbacks: dict[str, dict[str, str]] | None = None
+    withdrawn: bytes = b""  # the pseudonyms of those whom a fold took out
 
 
 class SealedDraft(Record, frozen=True):
@@ -163,14 +164,19 @@ class LedgerMemory:
         return max(filter(None, copies), key=lambda one: one.highest_version, default=Seals())
 
     def note_seal(
-        self, name: str, version: int, fallbacks: dict[str, dict[str, str]] | None
+        self,
+        name: str,
+        version: int,
+        fallbacks: dict[str, dict[str, str]] | None,
+        withdrawn: bytes | None = None,
     ) -> None:
         known = self.seals(name)
 
         def change(file: _File) -> None:
             own = file.seals.setdefault(self._owner, {})
             highest = max(version, known.highest_version, own.get(name, known).highest_version)
-            own[name] = Seals(highest, fallbacks or known.fallbacks)
+            gone = known.withdrawn if withdrawn is None else withdrawn
+            own[name] = Seals(highest, fallbacks or known.fallbacks, gone)
 
         for path in self._writable():
             _edit(path, change)

@@ -29,7 +29,7 @@ from liop.owner.policy_file import load_policy
 from liop.owner.publishing import kms_wrapper, read_outputs
 from liop.owner.reading import SourceOptions
 from liop.owner.sharding.room import for_one_shard
-from liop.owner.tables import TablesData, read_tables, require_people_apart
+from liop.owner.tables import TablesData, pseudonym_key, read_tables, require_people_apart
 from liop_protocol import codec, limits
 from liop_protocol.errors import FormatError, InputError, VerificationError
 from liop_protocol.stored.bundle import Header, open_bundle, read_header
@@ -40,7 +40,7 @@ from liop_protocol.unmeasured.trusted.sealing import data_key
 from liop_protocol.unmeasured.trusted.secret_key import SecretKey
 
 if TYPE_CHECKING:
-    from liop.owner.folding.carrying import Contents, Dropping
+    from liop.owner.folding.carrying import Contents
     from liop.owner.sharding.cutting import Shards
 
 
@@ -66,11 +66,11 @@ def seal(
     progress: Callable[[int, int], None] | None = None,
     drop_fed_rows: bool = False,
     drop_fed_values: bool = False,
-    drop_related_rows: bool = False,
     keep_if_unchanged: bool = False,
     shards: int = 1,
     unsafe_forget_drafts: bool = False,
     unsafe_forget_options: bool = False,
+    unsafe_forget_withdrawn: bool = False,
     simulated: bool = False,
 ) -> Sealed:
     """Seal files, rows or a data frame. On any error `output` stays as it was.
@@ -80,8 +80,7 @@ def seal(
     and a KMS key; `kms_key` is the ARN of another key to use with that ledger.
 
     Rows that were fed to the bundle in `output` go into the new one. If they cannot, it takes
-    `drop_fed_rows`, and if the policy stores less of them, `drop_fed_values`. If some belong to
-    people or rows that `data` no longer has, `drop_related_rows` drops only those.
+    `drop_fed_rows`, and if the policy stores less of them, `drop_fed_values`.
     With `keep_if_unchanged`, a bundle of the same data and policy stays.
     With several `shards`, each is for an enclave of its own, and one is in memory at a time.
 
@@ -90,7 +89,7 @@ def seal(
     are remembered only beside the key.
 
     Leaving out the `select` or any of the `options` that the dataset's last seal had takes
-    `unsafe_forget_options`.
+    `unsafe_forget_options`. Sealing people whom `fold` took out takes `unsafe_forget_withdrawn`.
     """
     policy = policy if isinstance(policy, Policy) else load_policy(policy)
     require_terms_kept(policy)
@@ -98,6 +97,8 @@ def seal(
     draft = _Draft(policy, owner, Path(output), version, aws_outputs, kms_key, simulated)
     if not drop_fed_rows:
         draft.require_own()
+    if unsafe_forget_withdrawn:
+        draft.withdrawn = b""
     draft.read_with(options, forgets=unsafe_forget_options)
     draft.add_folders([key, aws_outputs, output])
     with draft:
@@ -107,10 +108,13 @@ def seal(
         if draft.previous and not drop_fed_rows:
             if keep_if_unchanged and (kept := draft.unchanged(contents)):
                 return kept
-            from liop.owner.folding.carrying import Dropping
-
-            drops = Dropping(drop_fed_values, drop_related_rows)
-            contents = _with_fed_rows(contents, Path(output), data, policy, owner, drops)
+            try:
+                contents = _with_fed_rows(
+                    contents, Path(output), data, policy, owner, drops_values=drop_fed_values
+                )
+            except InputError:
+                draft.require_nobody_back(contents)  # which says more, if it applies
+                raise
         elif draft.previous:
             from liop.owner.folding import carrying, on_disk
 
@@ -153,7 +157,8 @@ def _with_fed_rows(
     data: TablesData,
     policy: Policy,
     owner: SecretKey,
-    drops: "Dropping",
+    *,
+    drops_values: bool,
 ) -> "Contents":
     from liop.owner.folding import carrying, on_disk
 
@@ -169,7 +174,7 @@ def _with_fed_rows(
         fresh,
         policy,
         lambda old: read_tables(data, old, owner).tables,
-        drops,
+        drops_values=drops_values,
     )
 
 
@@ -186,17 +191,21 @@ def fold(
     shards: int | None = None,
     drop_fed_rows: bool = False,
     drop_fed_values: bool = False,
+    without: PathLike | None = None,
     unsafe_ignore_changed_files: bool = False,
+    unsafe_forget_withdrawn: bool = False,
 ) -> Sealed:
     """Seal the rows that a node serves, fed ones included. The other arguments are `seal`'s.
 
     By default the bundle has as many shards as the one in service. The bundle in `output` is
     kept beside it. `drop_fed_rows` only allows that to be one of another owner or dataset.
     If the file that a table was sealed from now has other rows than those in service, it takes
-    `unsafe_ignore_changed_files`.
+    `unsafe_ignore_changed_files`. The people whose ids the file `without` lists, one on each line,
+    leave every table.
     """
     extras.require("owner", "duckdb")
     from liop.owner.folding.from_node import Folding, served_contents, served_into
+    from liop.owner.folding.withdrawing import Withdrawal
 
     policy = policy if isinstance(policy, Policy) else load_policy(policy)
     profile = as_profile(profile)
@@ -211,8 +220,12 @@ def fold(
     draft = _Draft(policy, owner, Path(output), version, aws_outputs, kms_key, simulated)
     if not drop_fed_rows:
         draft.require_own()
-    draft.add_folders([key or profile.key_file, aws_outputs, output])
-    folding = Folding(policy, owner, drop_fed_values, unsafe_ignore_changed_files)
+    draft.add_folders([key or profile.key_file, aws_outputs, output, without])
+    if unsafe_forget_withdrawn:
+        draft.withdrawn = b""
+    hiding = pseudonym_key(owner, policy.dataset.name)
+    withdrawal = None if without is None else Withdrawal(without, policy, hiding, draft.withdrawn)
+    folding = Folding(policy, owner, drop_fed_values, unsafe_ignore_changed_files, withdrawal)
 
     async def fetch(session: Session) -> "Contents":
         if session.manifest.ledger == "dynamodb" and not aws_outputs:
@@ -229,6 +242,9 @@ def fold(
             contents = wait(connection.in_session(fetch))
         finally:
             connection.close()
+        if withdrawal:
+            draft.withdrawn, notes = withdrawal.finish()
+            contents.warnings.extend(notes)
         draft.require_sources_outside(contents)
         return draft.write(contents, progress, drop_fed_rows=False, keep=True)
 
@@ -249,6 +265,7 @@ class _Draft(contextlib.ExitStack[None]):
         super().__init__()
         self._memory = LedgerMemory(owner, simulated=simulated)
         check((output, kinds.BUNDLE))
+        self.withdrawn = self._memory.seals(policy.dataset.name).withdrawn
         self._shards: Shards | None = None
         self._fallbacks: Fallbacks | None = None
         self.previous = _manifest_in(output)
@@ -330,6 +347,13 @@ class _Draft(contextlib.ExitStack[None]):
 
         require_outside_folders(contents.notes, self._policy)
 
+    def require_nobody_back(self, contents: "Contents") -> None:
+        from liop.owner.folding.withdrawing import require_absent
+
+        cut = self._shards
+        shards = map(cut.tables, range(cut.count)) if cut else [contents.tables]
+        require_absent(self.withdrawn, shards, self._policy)
+
     def _all_warnings(self, contents: "Contents") -> list[str]:
         from liop.owner.cubes import cut_warnings
 
@@ -367,6 +391,7 @@ class _Draft(contextlib.ExitStack[None]):
         drop_fed_rows: bool,
         keep: bool,
     ) -> Sealed:
+        self.require_nobody_back(contents)
         earlier = uncharged(self._policy, self._memory.sealed_drafts(self._policy.dataset))
         bundle = seal_bundle(
             self._shards.public if self._shards else contents.tables,
@@ -388,7 +413,9 @@ class _Draft(contextlib.ExitStack[None]):
                 file.write(piece)
                 if progress:
                     progress(file.tell(), bundle.size_bytes)
-            self._memory.note_seal(self._policy.dataset.name, self._version, self._fallbacks)
+            self._memory.note_seal(
+                self._policy.dataset.name, self._version, self._fallbacks, self.withdrawn
+            )
             if self.previous and keep:
                 kept_bundles.keep(self._output, bundle_header(self._output).manifest.hash.hex())
         warnings, previous = self._all_warnings(contents), self.previous

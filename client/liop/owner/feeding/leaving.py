@@ -18,6 +18,7 @@ Tables = Mapping[str, Rows]
 
 # A table of people may list a few of them twice.
 _PEOPLE_PER_ROW = 0.99
+WITHDRAWING = "To take people out of every table, use `liop fold --without FILE_OF_IDS`"
 
 
 async def fetch(session: Session, dataset: Dataset) -> dict[str, Rows]:
@@ -71,7 +72,7 @@ def review(new: Tables, served: Tables, dataset: Dataset) -> Iterator[str]:
             f"this would leave {counts} in service without the people or rows that they belong "
             f"to in {', '.join(new)}, so nothing was stored. Replace "
             f"{', '.join(one for one in others if left[one].any())} too, in the same delivery. "
-            "If those rows should stay, pass --unsafe-leave-related-rows"
+            f"{WITHDRAWING}. If those rows should stay, pass --unsafe-leave-related-rows"
         )
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from liop import limits
+from liop.owner.feeding.leaving import WITHDRAWING
 from liop.owner.folding.bookmarks import Side, with_bookmarks
 from liop.owner.folding.lookups import changed_lookup
 from liop.owner.folding.on_disk import StoredBundle
@@ -21,7 +22,7 @@ from liop.owner.folding.rows import (
     require_nothing_lost,
 )
 from liop.owner.folding.sources import changed_key
-from liop.owner.folding.withdrawn import without_withdrawn
+from liop.owner.folding.withdrawn import review_leavers
 from liop.owner.notes import Notes, decode_notes
 from liop_protocol import limits as format_limits
 from liop_protocol.errors import FormatError, InputError, VerificationError
@@ -42,19 +43,11 @@ class Contents:
     warnings: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class Dropping:
-    """What the owner has agreed to lose of the fed rows."""
-
-    values: bool
-    related_rows: bool
-
-
 def would_drop(reason: str) -> InputError:
     return InputError(
         f"this would drop rows that were fed: {reason}. To keep them, use the same data as "
         "before, or make the bundle with `liop fold`, which takes the rows in service. "
-        "To lose them, pass --drop-fed-rows"
+        f"To lose them, pass --drop-fed-rows. {WITHDRAWING}"
     )
 
 
@@ -81,7 +74,7 @@ def may_hold_fed_rows(stored: StoredBundle) -> bool:
 
 
 def carry(
-    stored: StoredBundle, fresh: Contents, policy: Policy, reread: Reread, drops: Dropping
+    stored: StoredBundle, fresh: Contents, policy: Policy, reread: Reread, *, drops_values: bool
 ) -> Contents:
     """`fresh` has the rows of the owner's files."""
     seen = glance(stored)
@@ -97,18 +90,22 @@ def carry(
         # It may never have been served, because a feed went on writing to the one before it.
         further = (stored.fed_further(*entry) for entry in reversed(earlier.items()))
         if older := next(filter(None, further), None):
-            carried = carry(older, fresh, policy, reread, drops)
+            carried = carry(older, fresh, policy, reread, drops_values=drops_values)
             folded = descending_from(earlier | carried.notes.folded, stored.signed.hash, 0)
             return Contents(carried.tables, replace(carried.notes, folded=folded), carried.warnings)
     if stored.was_fed or (notes and notes.fed_tables):
-        return _with_fed_rows(stored, earlier, fresh, policy, reread, drops)
+        return _with_fed_rows(stored, earlier, fresh, policy, reread, drops_values=drops_values)
     folded = descending_from(earlier, stored.signed.hash, 0)
     kept = replace(fresh.notes, folded=folded)
-    if notes and notes.bookmarks:
+    warnings = list(fresh.warnings)
+    has_relatives = len(policy.dataset.private_tables) > 1 and not stored.manifest.shards
+    if has_relatives or (notes and notes.bookmarks):
         old, newer, _ = _in_service(stored, fresh)
-        same = _from_the_same_files(notes, kept)
+        same = _from_the_same_files(old.notes, kept)
         kept = with_bookmarks(old, Side(fresh.tables, policy, kept), newer, same)
-    return Contents(fresh.tables, kept, fresh.warnings)
+        if has_relatives and fresh.tables:
+            warnings += review_leavers(old, fresh.tables, policy, ())
+    return Contents(fresh.tables, kept, warnings)
 
 
 def carry_bookmarks(stored: StoredBundle, fresh: Contents, policy: Policy) -> Contents:
@@ -175,7 +172,8 @@ def _with_fed_rows(
     fresh: Contents,
     policy: Policy,
     reread: Reread,
-    drops: Dropping,
+    *,
+    drops_values: bool,
 ) -> Contents:
     if stored.manifest.shards or not fresh.tables:
         raise InputError(
@@ -212,14 +210,12 @@ def _with_fed_rows(
         else:
             only_fed, tables[name] = table, converted(table, name, old, policy)
             warnings.append(f"{name} keeps the {table.rows:,} rows that feeding left in it")
-        if not drops.values:
+        if not drops_values:
             require_nothing_lost(only_fed, name, old, policy)
     tables = relinked(completed(tables, old, policy), policy)
-    fewer, said = without_withdrawn(before, tables, policy, fed, drops=drops.related_rows)
-    if fewer:
-        tables, fed = completed(tables | fewer, policy, policy), list(dict.fromkeys([*fed, *fewer]))
+    warnings += review_leavers(before, tables, policy, fed)
     folded = descending_from(earlier, stored.signed.hash, count)
     after = Side(tables, policy, replace(fresh.notes, fed_tables=tuple(fed), folded=folded))
     same = _from_the_same_files(notes, fresh.notes)
     kept = with_bookmarks(before, after, newer, [*served, *same])
-    return Contents(tables, kept, [*warnings, *said])
+    return Contents(tables, kept, warnings)

@@ -26,6 +26,7 @@ from liop.owner.folding.rows import (
     require_nothing_lost,
 )
 from liop.owner.folding.sources import changed_key
+from liop.owner.folding.withdrawing import Withdrawal
 from liop.owner.links import check_keys
 from liop.owner.notes import Notes, decode_notes, may_be_of
 from liop.owner.reading import SourceOptions, read_table, stored_options
@@ -56,6 +57,7 @@ class Folding:
     owner: SecretKey
     drops_values: bool
     ignores_changed_files: bool
+    withdrawal: Withdrawal | None
 
 
 async def served_contents(session: Session, folding: Folding, shard: int | None = None) -> Contents:
@@ -90,6 +92,10 @@ async def served_contents(session: Session, folding: Folding, shard: int | None 
     if (await session.ask(AskFeed(), FeedPosition))[0].head != position.head:
         raise InputError(_STILL_FED)
 
+    sides = [Side(served, old, notes)]
+    if folding.withdrawal:
+        sides.append(folding.withdrawal.applied_to(sides[0]))
+        served, notes = dict(sides[1].tables), sides[1].notes
     if not folding.ignores_changed_files:
         _require_no_orphans(served, old)
 
@@ -98,11 +104,12 @@ async def served_contents(session: Session, folding: Folding, shard: int | None 
             return True
         is_followed = any(may_be_of(one, name) for one in (*notes.bookmarks, *position.bookmarks))
         as_sealed = replace(old, table_sources=notes.sources)
-        own = _fingerprint_of(files, served[name], as_sealed, name, folding.owner, is_followed)
-        return own is not None and own in (
-            notes.origins.get(name),
-            fingerprint(served[name], old, name),
-        )
+        for side in sides:  # the files may still have those who withdraw
+            table = side.tables[name]
+            own = _fingerprint_of(files, table, as_sealed, name, folding.owner, is_followed)
+            if own and own in (side.notes.origins.get(name), fingerprint(table, old, name)):
+                return True
+        return False
 
     # `served_into` compares the files with all shards together.
     lookups = with_main_files_checked(notes, is_current) if shard is None else notes.lookups
@@ -146,9 +153,9 @@ def _require_no_orphans(served: dict[str, Rows], policy: Policy) -> None:
         if count := np.count_nonzero(~np.isin(link_marks(served[name], spec, link.key), known)):
             raise InputError(
                 f"{count:,} rows of {name} belong to rows that {link.table} no longer has, whose "
-                f"people may have withdrawn. Replace {name} with `liop feed --replace`, and fold "
-                "then. If the rows in service are right as they are, pass "
-                "--unsafe-ignore-changed-files"
+                "people may have withdrawn. Name them with --without FILE_OF_IDS, or replace "
+                f"{name} with `liop feed --replace` and fold then. If the rows in service are "
+                "right as they are, pass --unsafe-ignore-changed-files"
             )
 
 

@@ -95,8 +95,9 @@ def with_main_files_checked(
         if not is_current(table, list(filter(None, map(_found, own.values())))):
             raise InputError(
                 f"{path} has changed since {table} was sealed from it, and a fold takes the rows "
-                "in service, with anybody who has left that file. Put all rows that should stay, "
-                "fed ones included, into service with `liop feed --replace`, and fold then; or "
+                "in service, with anybody who has left that file. Name such people with --without "
+                "FILE_OF_IDS. For other changes, put all rows that should stay, fed ones "
+                "included, into service with `liop feed --replace`, and fold then; or "
                 "seal them with `liop seal --drop-fed-rows`. If the rows in service are right as "
                 "they are, pass --unsafe-ignore-changed-files"
             )

@@ -7,34 +7,29 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from liop.owner.feeding.leaving import counted, is_table_of_people, people_in
+from liop.owner.feeding.leaving import WITHDRAWING, counted, is_table_of_people, people_in
 from liop.owner.folding.bookmarks import Side
-from liop.owner.folding.rows import Rows, without
+from liop.owner.folding.rows import Rows
 from liop.owner.links import pseudonyms_in
 from liop_protocol.errors import InputError
 from liop_protocol.stored.policy import Policy
 from liop_protocol.stored.table import MISSING_PSEUDONYM, person_array
 
 
-def without_withdrawn(
-    before: Side, tables: Mapping[str, Rows], policy: Policy, fed: Collection[str], *, drops: bool
-) -> tuple[dict[str, Rows], list[str]]:
-    """The tables that lose rows, and what the owner should know. Without `drops`, it raises."""
-    now, changed, notes = dict(tables), {}, []
-    gone = {name: _gone(before, now[name], policy, name) for name in now if name not in fed}
-    # The rows that go may have rows that belong to them.
-    while found := next(_left_behind(before, now, policy, fed, gone), None):
-        name, rows, whose = found
+def review_leavers(
+    before: Side, tables: Mapping[str, Rows], policy: Policy, fed: Collection[str]
+) -> Iterator[str]:
+    """Raises for rows that the owner's files do not show. Of the others, the owner gets a note."""
+    gone = {name: _gone(before, tables[name], policy, name) for name in tables if name not in fed}
+    for name, rows, whose in _left_behind(before, tables, policy, fed, gone):
         said = f"{counted({name: rows}, [name])} belong to {whose} no longer has"
-        if not drops:
+        if name in fed:
             raise InputError(
-                f"{said}, and would stay because rows were fed. To lose only such rows, pass "
-                "--drop-related-rows to `liop seal`. If they should stay, first replace that "
-                "table with `liop feed --replace --unsafe-leave-related-rows`"
+                f"{said}, and would stay because rows were fed. {WITHDRAWING}. If the rows should "
+                "stay, first replace that table with `liop feed --replace "
+                "--unsafe-leave-related-rows`"
             )
-        now[name] = changed[name] = without(now[name], rows, policy, name)
-        notes.append(f"{said}, and are dropped")
-    return changed, notes
+        yield f"{said}, and are sealed. {WITHDRAWING}"
 
 
 def _gone(before: Side, table: Rows, policy: Policy, name: str) -> NDArray[Any]:
@@ -58,12 +53,12 @@ def _left_behind(
 ) -> Iterator[tuple[str, NDArray[np.bool_], str]]:
     for name, spec in policy.tables.items():
         link, old = spec.belongs_to, before.policy.tables.get(name)
-        if link and old and link == old.belongs_to:
+        if name in fed and link and old and link == old.belongs_to:
             key = link.references or link.key
             had, has = (pseudonyms_in(one[link.table], key) for one in (before.tables, tables))
             lost = np.setdiff1d(had, has)
             if (rows := np.isin(pseudonyms_in(tables[name], link.key), lost)).any():
                 yield name, rows, f"rows that {link.table}"
-        for other, people in gone.items() if name in fed and person_array(spec) else ():
+        for other, people in gone.items() if person_array(spec) else ():
             if (rows := np.isin(people_in(tables[name], spec), people)).any():
                 yield name, rows, f"people whom {other}"

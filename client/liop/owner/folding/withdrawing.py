@@ -1,0 +1,112 @@
+"""Takes people out of every table by their pseudonyms, and keeps them out of later bundles."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from liop import limits
+from liop.disk.files import PathLike, read_text
+from liop.owner.feeding.leaving import counted
+from liop.owner.folding.bookmarks import Side
+from liop.owner.folding.rows import Rows, fingerprint, joined, without
+from liop.owner.links import Pseudonyms, pseudonyms_in
+from liop.owner.reading import SourceOptions
+from liop.owner.reading.encoding import encode_table
+from liop_protocol.errors import InputError
+from liop_protocol.stored.dataset import TableSpec
+from liop_protocol.stored.policy import Policy
+from liop_protocol.stored.table import MISSING_PSEUDONYM, person_array
+
+_OTHERWISE = "Feed the rows that should stay with `liop feed --replace`"
+
+
+class Withdrawal:
+    """The people whom a file lists, one id on each line. It sees the shards one by one."""
+
+    def __init__(self, path: PathLike, policy: Policy, key: bytes, earlier: bytes) -> None:
+        columns = {}
+        for name, spec in policy.dataset.private_tables.items():
+            if spec.person and (column := spec.columns[spec.person]).forbidden:
+                columns[column.type] = column
+            elif not spec.belongs_to:
+                raise InputError(
+                    f"--without finds people by a forbidden `person` column, and {name} has none. "
+                    f"{_OTHERWISE}"
+                )
+        lines = enumerate(map(str.strip, read_text(path, limits.MAX_IDS_BYTES).splitlines()), 1)
+        headers = {spec.person for spec in policy.tables.values()}
+        ids = {n: line for n, line in lines if line and not (n == 1 and line in headers)}
+        if not ids:
+            raise InputError(f"{path} lists nobody")
+        rows, spelled = [{"id": one} for one in ids.values()], []
+        for column in columns.values():
+            spec = TableSpec(columns={"id": column})
+            try:
+                read, _ = encode_table(rows, spec, key, SourceOptions(), private=False, settled={})
+            except InputError as error:
+                raise InputError(f"{path} must have one id on each line: {error}") from None
+            spelled.append(pseudonyms_in(read, "id"))
+        self._path, self._lines, self._people = path, np.array(list(ids)), np.array(spelled)
+        self._earlier = np.frombuffer(earlier, "<u8")
+        self._is_known = np.isin(self._people, self._earlier)
+        self._dropped = Counter[str]()
+
+    def applied_to(self, served: Side) -> Side:
+        """Its notes then expect files that lack these people too."""
+        policy, tables = served.policy, dict(served.tables)
+        origins, counts = dict(served.notes.origins), dict(served.notes.origin_rows)
+        for name, rows in _rows_of(self._people, served.tables, policy).items():
+            table, end = tables[name], int.from_bytes(counts.get(name, b""))
+            self._is_known |= np.isin(self._people, _people_in(table, policy.tables[name])[rows])
+            self._dropped[name] += int(np.count_nonzero(rows))
+            tables[name] = without(table, rows, policy, name)
+            if fingerprint(joined([table], policy, name, 0, end), policy, name) == origins.get(
+                name
+            ):
+                left = joined([tables[name]], policy, name, 0, int(np.sum(~rows[:end])))
+                origins[name], counts[name] = fingerprint(left, policy, name), left.rows.to_bytes(8)
+        return Side(tables, policy, replace(served.notes, origins=origins, origin_rows=counts))
+
+    def finish(self) -> tuple[bytes, list[str]]:
+        """Everybody who has withdrawn so far, and what the owner should know."""
+        if (unknown := self._lines[~self._is_known.any(axis=0)]).size:
+            raise InputError(
+                f"{self._path}, line {unknown[0]:,}: no table has that person ({unknown.size:,} of "
+                "its ids are like that). Correct or remove them; nothing was sealed"
+            )
+        everybody = np.union1d(self._earlier, self._people[self._is_known])
+        if everybody.size > (most := limits.MAX_WITHDRAWN_PEOPLE):
+            raise InputError(f"--without keeps at most {most:,} people out. {_OTHERWISE}")
+        notes = [f"{name} loses {count:,} rows" for name, count in self._dropped.items()]
+        return everybody.tobytes(), [*notes, "remove these people from your own files too"]
+
+
+def require_absent(withdrawn: bytes, shards: Iterable[Mapping[str, Rows]], policy: Policy) -> None:
+    for tables in shards if withdrawn else ():
+        if rows := _rows_of(np.frombuffer(withdrawn, "<u8"), tables, policy):
+            raise InputError(
+                f"{counted(rows, rows)} belong to people whom `liop fold --without` took out. "
+                "Remove them from your files, or fold with --without again. If they may come "
+                "back, pass --unsafe-forget-withdrawn to `liop seal` or `liop fold`"
+            )
+
+
+def _rows_of(
+    people: Pseudonyms, tables: Mapping[str, Rows], policy: Policy
+) -> dict[str, NDArray[np.bool_]]:
+    """Only for the tables that have any."""
+    people = people[people != MISSING_PSEUDONYM]
+    found = {
+        name: np.isin(_people_in(table, policy.tables[name]), people)
+        for name, table in tables.items()
+    }
+    return {name: rows for name, rows in found.items() if rows.any()}
+
+
+def _people_in(table: Rows, spec: TableSpec) -> Pseudonyms:
+    if spec.belongs_to or (spec.person and spec.columns[spec.person].forbidden):
+        return pseudonyms_in(table, str(person_array(spec)))
+    return np.empty(0, "<u8")
