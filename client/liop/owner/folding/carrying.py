@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from liop import limits
 from liop.owner.feeding.leaving import WITHDRAWING
 from liop.owner.folding.bookmarks import Side, with_bookmarks
+from liop.owner.folding.leavers import review_leavers
 from liop.owner.folding.lookups import changed_lookup
 from liop.owner.folding.on_disk import StoredBundle
 from liop.owner.folding.rows import (
@@ -22,7 +23,6 @@ from liop.owner.folding.rows import (
     require_nothing_lost,
 )
 from liop.owner.folding.sources import changed_key
-from liop.owner.folding.withdrawn import review_leavers
 from liop.owner.notes import Notes, decode_notes
 from liop_protocol import limits as format_limits
 from liop_protocol.errors import FormatError, InputError, VerificationError
