@@ -786,3 +786,20 @@ async def test_the_gateway_drops_the_oldest_pages_once_it_keeps_too_many(gateway
     page = len(firsts[0].content[0].text)
     assert 0.98 < page / gateway_limits.MAX_PAGE_CHARACTERS <= 1
     assert (len(firsts) - 2) == gateway_limits.MAX_KEPT_CHARACTERS // len(CODES)
+
+
+def test_people_who_withdraw(command, tmp_path):
+    most, ids, policy = client_limits.MAX_WITHDRAWN_PEOPLE, tmp_path / "ids", tmp_path / "p.toml"
+    policy.write_text(HEAD + table(max_rows=2 * most))
+    rows = [{"id": number} for number in range(most + 2)]
+    with capped_node(rows, policy.read_text(), tmp_path / "node"):
+        fold = "fold", "--profile", tmp_path / "node/owner.toml", "--policy", policy
+        fold += "-o", tmp_path / "folded.liop", "--without", ids
+        ids.write_bytes(b"1\n" * (client_limits.MAX_IDS_BYTES // 2 + 1))
+        assert_refused(command(*fold), ids)
+        ids.write_bytes(b"1\n" * (client_limits.MAX_IDS_BYTES // 2))
+        assert_refused(command(*fold), f"{most:,}")
+        ids.write_text(listed("{}", most + 1, "\n"))
+        assert_refused(command(*fold), f"{most:,}")
+        ids.write_text(listed("{}", most, "\n"))
+        assert command(*fold)[0] == 0

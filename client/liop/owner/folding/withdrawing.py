@@ -1,7 +1,9 @@
 """Takes people out of every table by their pseudonyms, and keeps them out of later bundles."""
 
+import io
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import islice
 
 import numpy as np
 from msgspec.structs import replace
@@ -36,9 +38,12 @@ class Withdrawal:
                     f"--without finds people by a forbidden `person` column, and {name} has none. "
                     f"{_OTHERWISE}"
                 )
-        lines = enumerate(map(str.strip, read_text(path, limits.MAX_IDS_BYTES).splitlines()), 1)
+        text = io.StringIO(read_text(path, limits.MAX_IDS_BYTES), newline=None)
+        lines = enumerate(map(str.strip, text), 1)
         headers = {spec.person for spec in policy.tables.values()}
-        ids = {n: line for n, line in lines if line and not (n == 1 and line in headers)}
+        listed = ((n, line) for n, line in lines if line and not (n == 1 and line in headers))
+        ids = dict(islice(listed, limits.MAX_WITHDRAWN_PEOPLE + 1))
+        _require_room(len(ids))
         if not ids:
             raise InputError(f"{path} lists nobody")
         rows, spelled = [{"id": one} for one in ids.values()], []
@@ -78,10 +83,14 @@ class Withdrawal:
                 "its ids are like that). Correct or remove them; nothing was sealed"
             )
         everybody = np.union1d(self._earlier, self._people[self._is_known])
-        if everybody.size > (most := limits.MAX_WITHDRAWN_PEOPLE):
-            raise InputError(f"--without keeps at most {most:,} people out. {_OTHERWISE}")
+        _require_room(everybody.size)
         notes = [f"{name} loses {count:,} rows" for name, count in self._dropped.items()]
         return everybody.tobytes(), [*notes, "remove these people from your own files too"]
+
+
+def _require_room(people: int) -> None:
+    if people > (most := limits.MAX_WITHDRAWN_PEOPLE):
+        raise InputError(f"--without keeps at most {most:,} people out. {_OTHERWISE}")
 
 
 def require_absent(withdrawn: bytes, shards: Iterable[Mapping[str, Rows]], policy: Policy) -> None:
