@@ -21,7 +21,6 @@ from liop.sql.tree import (
     Project,
     Relation,
     Source,
-    column_for,
     conjuncts,
     constant,
     make,
@@ -48,7 +47,7 @@ def full(
     for side, (kept, other) in enumerate(((left, right), (right, marked))):
         alone = [make("is_null", reference(matched))] * side
         rows = stages.block([Source(kept), Source(other, tuple(on))], alone)
-        outputs = {column_for(c.name, reference(c)): reference(c) for c in columns}
+        outputs = stages.copies(columns)
         for own in (pair[side] for pair in shared):
             outputs[Column(own.name, role=own.role, is_optional=optional[own])] = reference(own)
         branches.append(stages.project(rows, outputs))

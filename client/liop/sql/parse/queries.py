@@ -21,7 +21,6 @@ from liop.sql.tree import (
     Role,
     Scan,
     Source,
-    column_for,
     conjuncts,
     constant,
     make,
@@ -206,9 +205,7 @@ class Binder:
         scan = Scan(table=name, columns=columns, stage="public" if spec.public else "person")
         if not node.alias_column_names:
             return scan
-        return stages.project(
-            scan, {column_for(c.name, reference(c)): reference(c) for c in columns}
-        )
+        return stages.project(scan, stages.copies(columns))
 
     def _role(self, table: str, name: str) -> Role | None:
         spec = self._dataset.tables[table]

@@ -34,7 +34,7 @@ def set_operation(node: exp.SetOperation, sides: list[Relation]) -> Relation:
         sides = [_numbered(side, node) for side in sides]
     # Each distinct row learns which sides have it.
     tagged = [
-        stages.project(side, _copies(side.columns) | {Column("side"): constant(number)})
+        stages.project(side, stages.copies(side.columns) | {Column("side"): constant(number)})
         for number, side in enumerate(sides)
     ]
     *columns, tag = (both := stages.union(tagged)).columns
@@ -44,7 +44,7 @@ def set_operation(node: exp.SetOperation, sides: list[Relation]) -> Relation:
         raise _compares_people(node)
     wanted = (0, int(isinstance(node, exp.Intersect)))
     tests = [make("eq", reference(c), constant(n)) for c, n in zip(calls, wanted, strict=True)]
-    return stages.project(stages.block([Source(grouped)], tests), _copies(columns[:width]))
+    return stages.project(stages.block([Source(grouped)], tests), stages.copies(columns[:width]))
 
 
 def _numbered(side: Relation, node: exp.SetOperation) -> Relation:
@@ -71,10 +71,6 @@ def _by_name(sides: list[Relation]) -> list[Relation]:
         stages.project(side, {column_for(name, expr): expr for name, expr in outputs})
         for side, outputs in zip(sides, padded, strict=True)
     ]
-
-
-def _copies(columns: list[Column]) -> dict[Column, Expr]:
-    return {column_for(one.name, reference(one)): reference(one) for one in columns}
 
 
 def _compares_people(node: exp.SetOperation) -> UnsupportedError:

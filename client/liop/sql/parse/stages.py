@@ -186,6 +186,11 @@ def union(branches: Sequence[Relation]) -> Union:
     )
 
 
+def copies(columns: Iterable[Column]) -> dict[Column, Expr]:
+    """Outputs for `project`, which can be renamed without renaming these."""
+    return {column_for(one.name, reference(one)): reference(one) for one in columns}
+
+
 def key_columns(exprs: Iterable[Expr]) -> dict[Column, Expr]:
     """A key that is a plain column stays that column, so that subqueries can go on naming it."""
     return {
