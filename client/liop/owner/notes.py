@@ -39,6 +39,8 @@ class Notes(Record, frozen=True, kw_only=True):
     origins: dict[str, bytes] = {}
     # The tables that feeding has made differ from that.
     fed_tables: tuple[str, ...] = ()
+    # Those whose rows a window may have chosen, whatever window they have now.
+    filled_windows: tuple[str, ...] = ()
     bookmarks: tuple[Bookmark, ...] = ()
     # As in the bundle's secrets, which the node does not show.
     folded: dict[str, Count] = {}
@@ -66,7 +68,7 @@ def may_be_of(bookmark: Bookmark, table: str) -> bool:
 
 def encode_notes(notes: Notes) -> bytes:
     """Their size shows neither whether a table was fed any row, nor how far a file was read."""
-    public = replace(notes, fed_tables=(), bookmarks=(), followed={}, padding=())
+    public = replace(notes, fed_tables=(), filled_windows=(), bookmarks=(), followed={}, padding=())
     size = len(codec.encode(public)) + _ENTRY_BYTES * (len(notes.bookmarks) + len(notes.sources))
     return codec.encode(padded(replace(notes, padding=()), size))
 

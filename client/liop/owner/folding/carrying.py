@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from liop import limits
 from liop.owner.feeding.leaving import WITHDRAWING
 from liop.owner.folding.bookmarks import Side, with_bookmarks
+from liop.owner.folding.first_private_tool import filled_windows, require_independent
 from liop.owner.folding.leavers import review_leavers
 from liop.owner.folding.lookups import changed_lookup
 from liop.owner.folding.on_disk import StoredBundle
@@ -198,6 +199,7 @@ def _with_fed_rows(
         if own == fingerprint(table, old, name):
             continue  # The owner's files have all of it by now.
         _require_chosen_alike(notes, fresh.notes, policy, name)
+        require_independent(before, name, policy)
         if own != notes.origins.get(name):
             raise would_drop(f"the data for {name} is not what was sealed")
         fed.append(name)
@@ -215,7 +217,12 @@ def _with_fed_rows(
     tables = relinked(completed(tables, old, policy), policy)
     warnings += review_leavers(before, tables, policy, fed)
     folded = descending_from(earlier, stored.signed.hash, count)
-    after = Side(tables, policy, replace(fresh.notes, fed_tables=tuple(fed), folded=folded))
+    filled = tuple(name for name in filled_windows(before) if name in fed)
+    after = Side(
+        tables,
+        policy,
+        replace(fresh.notes, fed_tables=tuple(fed), filled_windows=filled, folded=folded),
+    )
     same = _from_the_same_files(notes, fresh.notes)
     kept = with_bookmarks(before, after, newer, [*served, *same])
     return Contents(tables, kept, warnings)

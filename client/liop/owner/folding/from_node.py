@@ -13,6 +13,7 @@ from liop.connection.arrays import OneVersion
 from liop.connection.sessions import Session
 from liop.owner.folding.bookmarks import Side, with_bookmarks
 from liop.owner.folding.carrying import Contents, descending_from
+from liop.owner.folding.first_private_tool import filled_windows, require_independent
 from liop.owner.folding.lookups import require_unchanged, with_main_files_checked
 from liop.owner.folding.rows import (
     Rows,
@@ -93,6 +94,8 @@ async def served_contents(session: Session, folding: Folding, shard: int | None 
         raise InputError(_STILL_FED)
 
     sides = [Side(served, old, notes)]
+    for name in served:
+        require_independent(sides[0], name, policy)
     if folding.withdrawal:
         sides.append(folding.withdrawal.applied_to(sides[0]))
         served, notes = dict(sides[1].tables), sides[1].notes
@@ -128,6 +131,7 @@ async def served_contents(session: Session, folding: Folding, shard: int | None 
             for name, table in served.items()
             if fingerprint(table, old, name) != notes.origins.get(name)
         ),
+        filled_windows=filled_windows(sides[0]),
         origin_rows=notes.origin_rows,
         lookups=lookups,
         folded=descending_from(notes.folded, signed.hash, position.head.number),

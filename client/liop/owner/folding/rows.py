@@ -125,12 +125,6 @@ def _renumbered(
 def converted(table: Rows, name: str, old: Policy, new: Policy) -> Rows:
     """The rows as `new` would have sealed them. Refuses if that needs what `old` did not keep."""
     before, spec = old.tables[name], new.tables[name]
-    if new.has_mode("private") and before.window_rows and table.rows >= before.window_rows:
-        raise InputError(
-            f"the window of {name!r} is full, so one person's rows have decided which of another's "
-            "are in service, which voids a private tool's guarantee. Seal all rows from files of "
-            "your own, with --drop-fed-rows"
-        )
     values, strings = {}, {}
     for field, column in spec.columns.items():
         lack = _lack(before.columns.get(field), column)
