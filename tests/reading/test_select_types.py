@@ -84,3 +84,12 @@ def test_a_type_that_most_people_decide_needs_no_flag(save, init):
     path = save("patient_id,cost\n" + "".join(f"P{n},{n / 4}\n" for n in range(40)), "t.csv")
     policy = init(path, "--select", "SELECT patient_id, cost // 2 AS half FROM t")
     assert policy.source["types"]["t"]["cost"] == "decimal"
+
+
+@pytest.mark.parametrize("prefix", ["", "P"])
+def test_a_draft_takes_a_list_that_nobody_is_on_yet(prefix, save, init):
+    people = save("patient_id,age\n" + "".join(f"{prefix}{n},40\n" for n in range(1, 60)))
+    select = "FROM data WHERE patient_id NOT IN (SELECT patient_id FROM gone)"
+    policy = init(save("patient_id\n", "gone.csv"), people, "--select", select)
+    later = [people, save(f"patient_id\n{prefix}7\n", "gone.csv")]
+    assert len(read(later, policy)[0]["patient_id"]) == 58

@@ -26,7 +26,7 @@ from liop.owner.reading.database import Database
 from liop.owner.reading.opening import first_row, open_source, open_tables
 from liop.owner.reading.options import Data, SourceOptions
 from liop.owner.reading.selection import is_named
-from liop.owner.reading.source import Source
+from liop.owner.reading.source import Source, folded
 from liop.owner.reading.spellings import LOSES_DIGITS, matches
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import ColumnType
@@ -200,7 +200,7 @@ def _settle_options(
     """
 
     def load(options: SourceOptions, use: str) -> dict[str, Cells]:
-        sources = open_tables(database, data, options).items()
+        sources = open_tables(database, data, options, empty_lookups=True).items()
         return {
             name: Cells(database, source, f"{table}_{use}{number}")
             for number, (name, source) in enumerate(sources)
@@ -209,7 +209,8 @@ def _settle_options(
     def prepared(options: SourceOptions) -> dict[str, Cells]:
         return {name: prepare(cells) for name, cells in load(options, "file").items()}
 
-    sources = open_tables(database, data, SourceOptions().overridden_by(told.options)).values()
+    given = SourceOptions().overridden_by(told.options)
+    sources = open_tables(database, data, given, empty_lookups=True).values()
     notes = [note for source in sources for note in source.notes]
     options = settle_layout(sources, told.options).overridden_by(told.options)
     files = prepared(options)
@@ -222,11 +223,14 @@ def _settle_options(
     first, options = options, learn_conventions(files.values(), options, told)
     guessed = {}
     if options.select is not None and options.types is None:
-        types = {}
-        for name, cells in load(options, "typed").items():
+        types, typed = dict[str, dict[str, ColumnType]](), load(options, "typed")
+        for name, cells in sorted(typed.items(), key=lambda item: not item[1].rows):
+            namesakes = {folded(n): kind for own in types.values() for n, kind in own.items()}
             types[name], source = _select_types(cells, options.select, told), cells.source
             places = source.positions(types[name])
             guessed[name] = [own for own, n in places.items() if not source.own(told.types, n)]
+            if not cells.rows:  # as a list of who has opted out is at first
+                types[name] |= {n: namesakes.get(folded(n), "text") for n in guessed[name]}
             database.run(f"DROP TABLE {cells.table}; DROP TABLE {cells.values}")
         options = replace(options, types=types)
     is_same = all(getattr(first, key) == getattr(options, key) for key in _CHANGE_TEXT)
