@@ -10,7 +10,7 @@ import msgspec
 
 from liop_enclave.tools.private.bounding import Bounding
 from liop_enclave.tools.private.compiled_steps import CompiledSteps
-from liop_enclave.tools.private.pair_loop import PairedLoop, can_be_paired
+from liop_enclave.tools.private.pair_loop import TwoLaneLoop, can_be_paired
 from liop_enclave.tools.private.paired_steps import Pair
 from liop_enclave.tools.private.person_cells import PersonCells
 from liop_protocol.stored import steps
@@ -48,7 +48,7 @@ def for_one_row(plan: Plan) -> Plan | None:
     return by_row if fits and can_be_paired(by_row) else None
 
 
-class MergingLoop(PairedLoop):
+class MergingLoop(TwoLaneLoop):
     def __init__(self, by_row: Plan, bounding: Bounding, program: CompiledSteps) -> None:
         super().__init__(by_row, bounding, program, "people0", "starts0")
         # So some block ends within each person who has too many rows.

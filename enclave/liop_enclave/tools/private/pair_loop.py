@@ -35,7 +35,7 @@ def can_be_paired(plan: Plan) -> bool:
     return plan.each == "row" and is_straight and len(plan.steps) <= _MOST_STEPS
 
 
-class PairedLoop:
+class TwoLaneLoop:
     """What the loops that take two rows a turn share. Each column and each index is a memory."""
 
     def __init__(
@@ -65,7 +65,7 @@ class PairedLoop:
             {" ".join(f"(local {name} {kind})" for name, kind in variables.items())} {body}))"""
 
 
-class PairLoop(PairedLoop):
+class PairLoop(TwoLaneLoop):
     """Its tallies lie in memory 0, after the constants."""
 
     def __init__(self, plan: Plan, bounding: Bounding, program: CompiledSteps) -> None:
