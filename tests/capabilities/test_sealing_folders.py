@@ -102,8 +102,10 @@ def test_a_folder_may_hold_the_table_only_if_all_of_it_is_sealed(logs, text, sel
         gzip.compress(b"ssn\tage\n7\t30\n", mtime=0),
         "ssn,age\n7,30\n".encode("utf-16"),
         None,
+        b"7,30\n",
+        gzip.compress(b'"7;a";30\n8;\n9;31\n"1', mtime=0),
     ],
-    ids=["csv", "titled", "growing", "packed", "wide", "parquet"],
+    ids=["csv", "titled", "growing", "packed", "wide", "parquet", "bare", "bare and growing"],
 )
 def test_a_folder_holds_no_other_file_with_a_forbidden_column(logs, content):
     policy = logs.parent / "policy.toml"
@@ -112,6 +114,8 @@ def test_a_folder_holds_no_other_file_with_a_forbidden_column(logs, content):
     sealing = [{"ssn": "1", "age": 30}], policy, KEY, logs.parent / "bundle"
     (logs / "app.log").write_text("SELECT ssn, age FROM people\n1,2\n")
     (logs / "ages.csv").write_text("age\n30\n")
+    (logs / "towns.csv").write_text("town,people\nBonn,30\n")
+    (logs / "sizes.csv").write_text("1,2,3\n4,5,6\n")
     (logs / "broken").write_bytes(b"PK\x03\x04\xff")
     assert liop.seal(*sealing).rows == 1
     if content:

@@ -13,13 +13,14 @@ from liop.owner.reading import SourceOptions, stored_options
 from liop.owner.reading.across_rows import main_file
 from liop.owner.reading.database import connect
 from liop.owner.reading.files import file_errors
-from liop.owner.reading.headings import headings_in, parts
+from liop.owner.reading.headings import headings_in, parts, starts_with_rows
 from liop.owner.reading.opening import open_tables, paths_of
 from liop.owner.reading.options import table_name
 from liop.owner.reading.workbook import Sheet
 from liop.owner.tables import TablesData, data_by_table, table_for
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dataset import TableSpec
+from liop_protocol.stored.dictionary import Column
 from liop_protocol.stored.policy import Policy
 
 
@@ -118,17 +119,34 @@ def require_outside_folders(notes: Notes, policy: Policy) -> None:
 
 
 def _with_its_columns(folder: str, spec: TableSpec, options: SourceOptions) -> Iterator[Path]:
-    """No bundle records the files that were fed, so their headers must give them away."""
+    """No bundle records the files that were fed, so their tops must give them away."""
     if not _hides_some(spec, options):
         return
     names = [list(spec.columns), *map(list, (options.types or {}).values())]
     headers = [parts("\n".join(one), options) for one in names]
+    layouts = [one for one in _layouts(spec, options) if _is_telling(one, options)]
     with connect() as database:
         for path in sorted(Path(folder).rglob("*")):
             if path.is_file() and not path.is_symlink():
                 found = headings_in(database, path, options)
-                if any(header <= found for header in headers if header):
+                if any(header <= found for header in headers if header) or any(
+                    starts_with_rows(path, columns, options) for columns in layouts
+                ):
                     yield path
+
+
+def _layouts(spec: TableSpec, options: SourceOptions) -> list[dict[str, Column]]:
+    """The columns of each file that the table is read from."""
+    if not options.select:
+        return [spec.columns]
+    files = (options.types or {}).values()
+    return [{name: Column(type=kind) for name, kind in one.items()} for one in files]
+
+
+def _is_telling(columns: dict[str, Column], options: SourceOptions) -> bool:
+    """Any lines of text would pass for some rows of text."""
+    is_typed = any(column.type not in ("text", "category") for column in columns.values())
+    return len(options.columns or columns) > 1 and (is_typed or options.columns is not None)
 
 
 def _hides_some(spec: TableSpec, options: SourceOptions) -> bool:
