@@ -50,3 +50,4 @@ def test_the_memory_of_format_3_holds_a_seal_a_chain_and_an_issuer(tmp_path):
     assert keys.tools["analyze"].ledger_path == "apart.db"
     assert keys.issuers == {"https://a.example": {"urn:liop:mesh:api": "corp"}}
     assert (seals.highest_version, seals.fallbacks) == (1798753652800, {"tiny": {"select": ""}})
+    assert seals.withdrawn == bytes(range(1, 17))

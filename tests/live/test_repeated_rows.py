@@ -1,5 +1,6 @@
 """A file that was fed before is told from new rows that only look like earlier ones."""
 
+import contextlib
 import io
 import os
 import signal
@@ -14,6 +15,7 @@ import liop
 from liop.connection.sessions import Session
 from liop.owner.feeding import following, in_service
 from liop.owner.feeding.in_service import refuse_repeats, repeated_rows
+from liop.owner.feeding.later_rows import KnownRows
 from liop_cli.main import main
 from liop_protocol.session.messages import AppendBatch
 from liop_protocol.stored.table import Table
@@ -202,8 +204,8 @@ def test_a_feeds_first_dicts_are_compared_however_late_they_come(node, feed, mon
         assert again.append(iter(readings(3, 4, first_host=3))).table_rows == 3
         with liop.Feed(node.owner_profile) as other:
             assert other.append(readings(7), unsafe_allow_repeats=True).table_rows == 4
-        monkeypatch.delattr(in_service, "fetch")  # a stream does not read the table again
-        assert again.append(readings(8)).table_rows == 5
+        monkeypatch.delattr(in_service, "fetch_rows")  # a stream does not read the table again
+        assert again.append(readings(8, first_host=8)).table_rows == 5
 
 
 @pytest.mark.parametrize("from_start", [True, False, None])
@@ -262,7 +264,7 @@ def test_nobody_is_fed_twice_under_a_screened_tool(tmp_path):
             with pytest.raises(liop.InputError, match="already has 2 of these 2"):
                 way()
         assert feed.append(readings(5, first_host=5)).table_rows == 5
-        with pytest.raises(liop.InputError, match="the very rows"):
+        with pytest.raises(liop.InputError, match="already has"):
             feed.append(readings(1, 2))
         assert feed.append(readings(1, 2), unsafe_allow_repeats=True).table_rows == 7
 
@@ -279,3 +281,93 @@ def test_an_id_counts_although_the_draft_takes_it_for_no_key(column):
     )
     with pytest.raises(liop.InputError, match="of 1 of these 3"):
         refuse_repeats(new, [old], policy, "readings")
+
+
+class Slow(io.RawIOBase):
+    """Brings each piece only once the one before it is stored."""
+
+    def __init__(self, feed, *pieces):
+        self._feed, self._pieces, self._stored = feed, list(pieces), -1
+
+    def read(self, _):
+        if self._pieces and self._feed.stored_rows == self._stored:
+            return b"\n"
+        self._stored = self._feed.stored_rows
+        return self._pieces.pop(0) if self._pieces else b""
+
+
+@pytest.mark.parametrize("again", [1, 3], ids=["in service before", "from this stream"])
+def test_a_streams_later_rows_are_compared_too(node, feed, tmp_path, again):
+    first, later = b"host,load,note\nh3,3,z\n", b"h%d,9,z\n" % again
+    file = tmp_path / "log.csv"
+
+    def piping(one):
+        list(one.pipe(Slow(one, first, later)))
+
+    def following(one):
+        file.write_bytes(first)
+        deliveries = one.follow(file, from_start=True)
+        next(deliveries)
+        with file.open("ab") as growing:
+            growing.write(later)
+        next(deliveries)
+
+    def appending(one):
+        one.append(readings(3, first_host=3))
+        one.append(readings(9, first_host=again))
+
+    for way in (piping, following, appending):
+        with (
+            liop.Feed(node.owner_profile, every_seconds=0.3) as one,
+            pytest.raises(liop.InputError, match="the 'host' of 1 of these 1"),
+        ):
+            way(one)
+        assert rows_in(node) == 3
+        assert feed(1, 2, flags=["--replace"])[0] == 0
+
+
+def test_an_id_is_refused_twice_in_one_delivery(feed):
+    assert feed(3, 4, 3)[0] == 2
+
+
+def test_a_stream_may_bring_somebody_whom_another_feed_has_removed(node, feed):
+    with liop.Feed(node.owner_profile) as one:
+        one.append(readings(3, first_host=3))
+        assert feed(1, 2, flags=["--replace"])[0] == 0
+        assert one.append(readings(3, first_host=3)).table_rows == 3
+
+
+AGES = parse_policy(
+    PRIVATE.replace('person = "host"', "each_row_is_one_person = true")
+    + '[columns]\nage = { type = "integer" }'
+)
+
+
+def streamed(sealed, deliveries):
+    """How many rows are stored before one is refused. They have no id."""
+
+    def table(ages):
+        return Table(ages.size, ages.size, {"age": memoryview(ages.tobytes())}, {})
+
+    served = [sealed]
+    known, stored = KnownRows(lambda _: [table(np.concatenate(served))], AGES, "readings"), 0
+    with contextlib.suppress(liop.InputError):
+        for ages in deliveries:
+            known.take_in(table(ages), AGES)
+            served.append(ages)
+            stored += ages.size
+    return stored
+
+
+@pytest.mark.parametrize("kinds", KINDS)
+@pytest.mark.parametrize("rows", [1, 20])
+def test_a_long_stream_is_not_stopped_by_chance(kinds, rows):
+    random = np.random.default_rng(4)
+    deliveries = [draw(random, kinds, rows) for _ in range(1000)]
+    assert streamed(draw(random, kinds, 100), deliveries) == 1000 * rows
+
+
+@pytest.mark.parametrize(("rows", "most"), [(1, 4), (100, 0)])
+def test_a_stream_that_starts_over_is_stopped(rows, most):
+    sealed, own = (draw(np.random.default_rng(seed), 2**60, 1000) for seed in (5, 6))
+    assert 1000 <= streamed(sealed, [own, *own.reshape(-1, rows)]) <= 1000 + most

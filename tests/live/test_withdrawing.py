@@ -1,5 +1,8 @@
 """Replacing one table leaves nobody's rows behind in the others without a word."""
 
+import contextlib
+import io
+import shutil
 import signal
 
 import pytest
@@ -8,6 +11,7 @@ import liop
 from liop.disk.key_file import as_key
 from liop.owner.feeding.leaving import review
 from liop.owner.folding.on_disk import StoredBundle
+from liop.owner.notes import Notes, encode_notes
 from liop.owner.reading import read_table
 from liop_cli.main import main
 from liop_protocol.stored.table import PERSON
@@ -254,3 +258,95 @@ def test_carried_rows_go_with_a_row_that_became_another_persons(tmp_path):
             for name in ("labs", "levels"):
                 table = bundle.tables[name]
                 assert (table.values[PERSON][:24], table.people) == (whose, 2)
+
+
+@pytest.mark.slow
+def test_a_replacement_of_every_table_leaves_nobodys_rows_either(feed):
+    for data in (DATA | people(1, 3), people(1, 3) | visits(1, 1, 2, 4)):
+        with pytest.raises(liop.InputError, match="1 rows of visits of people who leave people"):
+            feed.replace(data)
+    assert feed.replace(DATA | people(1, 3), unsafe_leave_related_rows=True).table_rows == 10
+
+
+@pytest.mark.slow
+def test_people_may_leave_a_table_that_lists_only_some(feed):
+    feed.replace(DATA | visits(1, 2))
+    assert feed.replace(DATA | visits(1, 3) | labs(1)).table_rows == 7
+
+
+@pytest.fixture(scope="module", params=[PRIVATE, SCREENED], ids=["private", "screened"])
+def lacking(request, tmp_path_factory):
+    """A feed that began before person 2 withdrew, and its node."""
+    policy = parse_policy(request.param + SHARED + LINKED)
+    folder = tmp_path_factory.mktemp("lacking")
+    (ids := folder / "ids").write_text("2\n")
+    with (
+        SimulatedNode(DATA, policy, folder / "state") as node,
+        liop.Feed(node.owner_profile, every_seconds=0.3) as feed,
+    ):
+        liop.fold(node.owner_profile, policy, node.bundle, without=ids)
+        node.unlock()
+        yield feed, node, policy
+
+
+def piped(feed, table, text):
+    deliveries = list(feed.pipe(io.BytesIO(text.encode()), table=table))
+    return sum(one.rows for one in deliveries), [n for one in deliveries for n in one.warnings]
+
+
+@pytest.mark.slow
+def test_a_file_or_a_call_with_somebody_who_withdrew_is_refused(lacking, tmp_path):
+    feed = lacking[0]
+    before = feed.stored_rows
+    for way in (
+        lambda: feed.append(people(2, 7)),
+        lambda: feed.append(as_files(tmp_path, people(7, 2)), unsafe_allow_repeats=True),
+        lambda: feed.replace(people(1, 2, 3), unsafe_leave_related_rows=True),
+    ):
+        with pytest.raises(liop.InputError, match="1 rows of people.*--without` took out"):
+            way()
+    assert feed.stored_rows == before
+
+
+@pytest.mark.slow
+def test_a_followed_file_goes_on_without_somebody_who_withdrew(lacking, tmp_path):
+    feed, file = lacking[0], tmp_path / "people.csv"
+    for text, rows in (("who\n2\n", 0), ("8\n2\n9\n", 2), ("10\n", 1)):
+        with file.open("a") as growing:
+            growing.write(text)
+        with contextlib.closing(feed.follow(file, from_start=True)) as deliveries:
+            delivered = next(deliveries)
+        assert (delivered.rows, len(delivered.warnings)) == (rows, text.count("2"))
+
+
+@pytest.mark.slow
+def test_a_pipe_goes_on_without_somebody_who_withdrew(lacking):
+    feed = lacking[0]
+    rows, notes = piped(feed, "visits", "visit,who\n5,2\n6,1\n")
+    assert (rows, "left out 1 rows of visits" in notes[-1]) == (1, True)
+    with pytest.raises(liop.InputError, match="reaches no person"):
+        piped(feed, "labs", "test,visit\n15,5\n")
+
+
+@pytest.mark.slow
+def test_a_key_without_its_memory_knows_who_withdrew(lacking, tmp_path, monkeypatch):
+    _, node, policy = lacking
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    key = shutil.copy(node.owner_key.path, tmp_path)
+    with (
+        liop.Feed(node.owner_profile, key=key) as feed,
+        pytest.raises(liop.InputError, match="--without` took out"),
+    ):
+        feed.append(people(2))
+    liop.fold(node.owner_profile, policy, tmp_path / "bundle", key=key)
+    (tmp_path / "owner.key.ledgers").unlink()
+    for drops in (False, True):
+        with pytest.raises(liop.InputError, match="--without` took out"):
+            liop.seal(DATA, policy, key, tmp_path / "bundle", drop_fed_rows=drops)
+
+
+def test_the_size_of_notes_does_not_show_a_withdrawal():
+    sizes = {
+        len(encode_notes(Notes(sources={"t": {}}, withdrawn=bytes(8 * n)))) for n in (0, 1, 1000)
+    }
+    assert len(sizes) == 1

@@ -15,6 +15,7 @@ INODE_BYTES = 16
 # Among a table's lookups, the key of the file whose own rows were sealed.
 MAIN_FILE = ""
 _ENTRY_BYTES = 512  # more than a bookmark takes, or all that feeding adds for one table
+_LEAST_WITHDRAWN_BYTES = 8192
 
 
 class Lookup(Record, frozen=True):
@@ -49,6 +50,8 @@ class Notes(Record, frozen=True, kw_only=True):
     origin_rows: dict[str, bytes] = {}
     lookups: dict[str, dict[str, Lookup]] = {}
     followed: dict[str, Followed] = {}
+    # The pseudonyms of those whom a fold took out, so that a feed on any machine knows them.
+    withdrawn: bytes = b""
     padding: tuple[bytes, ...] = ()
 
     def lookup_hashes(self, table: str) -> set[tuple[str, bytes]]:
@@ -67,8 +70,17 @@ def may_be_of(bookmark: Bookmark, table: str) -> bool:
 
 
 def encode_notes(notes: Notes) -> bytes:
-    """Their size shows neither whether a table was fed any row, nor how far a file was read."""
-    public = replace(notes, fed_tables=(), filled_windows=(), bookmarks=(), followed={}, padding=())
+    """Their size hides whether any row was fed, how far a file was read, and a few withdrawals."""
+    room = bytes(max(_LEAST_WITHDRAWN_BYTES, 1 << len(notes.withdrawn).bit_length()))
+    public = replace(
+        notes,
+        fed_tables=(),
+        filled_windows=(),
+        bookmarks=(),
+        followed={},
+        withdrawn=room,
+        padding=(),
+    )
     size = len(codec.encode(public)) + _ENTRY_BYTES * (len(notes.bookmarks) + len(notes.sources))
     return codec.encode(padded(replace(notes, padding=()), size))
 

@@ -98,7 +98,7 @@ def seal(
     if not drop_fed_rows:
         draft.require_own()
     if unsafe_forget_withdrawn:
-        draft.withdrawn = b""
+        draft.forget_withdrawn()
     draft.read_with(options, forgets=unsafe_forget_options)
     draft.add_folders([key, aws_outputs, output])
     with draft:
@@ -222,7 +222,7 @@ def fold(
         draft.require_own()
     draft.add_folders([key or profile.key_file, aws_outputs, output, without])
     if unsafe_forget_withdrawn:
-        draft.withdrawn = b""
+        draft.forget_withdrawn()
     hiding = pseudonym_key(owner, policy.dataset.name)
     withdrawal = None if without is None else Withdrawal(without, policy, hiding, draft.withdrawn)
     folding = Folding(policy, owner, drop_fed_values, unsafe_ignore_changed_files, withdrawal)
@@ -266,6 +266,7 @@ class _Draft(contextlib.ExitStack[None]):
         self._memory = LedgerMemory(owner, simulated=simulated)
         check((output, kinds.BUNDLE))
         self.withdrawn = self._memory.seals(policy.dataset.name).withdrawn
+        self._forgets_withdrawn = False
         self._shards: Shards | None = None
         self._fallbacks: Fallbacks | None = None
         self.previous = _manifest_in(output)
@@ -347,9 +348,14 @@ class _Draft(contextlib.ExitStack[None]):
 
         require_outside_folders(contents.notes, self._policy)
 
-    def require_nobody_back(self, contents: "Contents") -> None:
-        from liop.owner.folding.withdrawing import require_absent
+    def forget_withdrawn(self) -> None:
+        self.withdrawn, self._forgets_withdrawn = b"", True
 
+    def require_nobody_back(self, contents: "Contents") -> None:
+        from liop.owner.folding.withdrawing import require_absent, together
+
+        if not self._forgets_withdrawn:
+            self.withdrawn = together(self.withdrawn, contents.notes.withdrawn)
         cut = self._shards
         shards = map(cut.tables, range(cut.count)) if cut else [contents.tables]
         require_absent(self.withdrawn, shards, self._policy)
@@ -370,6 +376,7 @@ class _Draft(contextlib.ExitStack[None]):
         if (
             notes is None
             or seen.secrets.dynamodb
+            or (self._forgets_withdrawn and notes.withdrawn)
             or len(stored.manifest.shards) != (self._shards.count if self._shards else 0)
             or seen.secrets.policy != codec.encode(as_sealed(self._as_sealed))
             or (notes.origins, notes.folder_hashes) != (fresh.notes.origins, self._hashes)
@@ -393,6 +400,7 @@ class _Draft(contextlib.ExitStack[None]):
     ) -> Sealed:
         self.require_nobody_back(contents)
         earlier = uncharged(self._policy, self._memory.sealed_drafts(self._policy.dataset))
+        notes = replace(contents.notes, folder_hashes=self._hashes, withdrawn=self.withdrawn)
         bundle = seal_bundle(
             self._shards.public if self._shards else contents.tables,
             self._as_sealed,
@@ -402,7 +410,7 @@ class _Draft(contextlib.ExitStack[None]):
             dynamodb=self._aws.ledger if self._aws else None,
             folders=self._folders,
             folded=None if drop_fed_rows else contents.notes.folded,
-            notes=encode_notes(replace(contents.notes, folder_hashes=self._hashes)),
+            notes=encode_notes(notes),
             shards=self._shards,
             drafts=earlier,
         )

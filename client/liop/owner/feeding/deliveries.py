@@ -17,8 +17,9 @@ from liop.disk.files import PathLike
 from liop.disk.key_file import as_key
 from liop.owner.feeding import piping
 from liop.owner.feeding.chain import find_chain
+from liop.owner.feeding.checks import UNCHECKED
 from liop.owner.feeding.cutting import Cutter
-from liop.owner.feeding.delivering import UNCHECKED, Courier, Delivered, require_appendable
+from liop.owner.feeding.delivering import Courier, Delivered, require_appendable
 from liop.owner.feeding.following import followed
 from liop.owner.feeding.schedule import passing_seconds, wait_out
 from liop.owner.feeding.sending import Sender
@@ -98,7 +99,7 @@ class Feed(CopiedApart):
         """Takes files, rows, a data frame, or a mapping from tables to those, as `seal` does.
 
         A table where each row is one person is read back first, and this raises if it has these
-        people already. Of dicts, only the first that this feed appends are compared.
+        people already. So it does for anybody whom `fold` took out.
         """
         return self._courier.deliver_now(data, allows_repeats=unsafe_allow_repeats)
 

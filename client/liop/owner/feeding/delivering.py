@@ -9,15 +9,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from liop import extras
-from liop.connection import loop
 from liop.connection.forks import PerProcess
-from liop.connection.retries import patiently
 from liop.connection.sessions import Connection
 from liop.disk.key_file import StoredKey
 from liop.disk.locking import locked
 from liop.owner.feeding import schedule
 from liop.owner.feeding.batching import Delivery
 from liop.owner.feeding.chain import BatchChain
+from liop.owner.feeding.checks import (
+    UNCHECKED,
+    Check,
+    Checker,
+    may_repeat_people,
+    refuse_sealed_people,
+)
 from liop.owner.feeding.sending import NewBundleError, Sender
 from liop.owner.notes import Notes
 from liop.owner.reading import SourceOptions, stored_options
@@ -54,31 +59,11 @@ class Delivered:
 
 @dataclass(frozen=True)
 class Following:
-    """A delivery's place in a followed file."""
+    """A delivery's place in a stream. Only a followed file has bookmarks."""
 
     bookmark: Bookmark | None = None
     after: Bookmark | None = None
     anew: bool = False
-
-
-_UNFOLLOWED = Following()
-
-
-@dataclass(frozen=True)
-class Check:
-    """Compares a delivery with the rows in service, in at most `seconds` whatever they are."""
-
-    run: Callable[[Read], None] = lambda _: None
-    seconds: float = 0
-    # What is quick enough for the deliveries after the first rows.
-    later: Callable[[Read], None] = lambda _: None
-
-    def afterwards(self) -> "Check":
-        """It takes as long, or it would show that the first rows had come."""
-        return Check(self.later, self.seconds, self.later)
-
-
-UNCHECKED = Check()
 
 
 @dataclass(frozen=True)
@@ -106,6 +91,8 @@ class Courier:
             "reading.encoding",
             "folding.bookmarks",
             "folding.lookups",
+            "folding.withdrawing",
+            "feeding.later_rows",
             "feeding.row_by_row",
         ):
             importlib.import_module(f"liop.owner.{module}")
@@ -123,86 +110,63 @@ class Courier:
         self.warm_up()
         policy, manifest = self.reading_policy(), self.sender.chain.manifest
         tables = data_by_table(data, {name: stored_options(policy, name) for name in policy.tables})
-        compared = self._compared(() if replaces or allows_repeats else tables)
+        looks = not (replaces or allows_repeats)
+        compared = [name for name in tables if looks and may_repeat_people(manifest, name)]
         # Dicts may come one by one, and reading the table back for each call is too slow.
         streamed = [name for name in compared if _are_python_rows(tables[name])]
         # Taken out, so that a call after a failure or a replacement reads the table anew.
         kept, bundle = self._checks_of_dicts.own, self.sender.chain.signed_manifest.hash
-        earlier = {one: kept.pop((bundle, one), None) for one in (tables if replaces else compared)}
+        earlier = {one: kept.pop((bundle, one), None) for one in tables}
         checks = {name: check for name in streamed if (check := earlier[name])}
         unread = [name for name in compared if name not in checks]
-        private = manifest.dataset.private_tables
-        seconds = sum(schedule.reading_seconds(manifest, name) for name in private)
-
-        has_others = replaces and not leaves_related and private.keys() - tables.keys()
-        related = self._related_check() if has_others else UNCHECKED
-
-        def run_checks(read: Read) -> None:
-            related.run(read)
-            for name, one in checks.items():
-                one.run(read)
-                if name in read.tables and read.tables[name].rows:
-                    checks[name] = one.afterwards()
-
-        with contextlib.ExitStack() as turn:
-            # Two feeds of one file must not both look before either has stored it.
-            if unread and isinstance(self.owner, StoredKey):
-                with contextlib.suppress(InputError):  # the key's file may be read-only
-                    turn.enter_context(locked(self.owner.path))
-            checks.update({name: self._fetched_check(name) for name in unread})
-            seconds += sum(one.seconds for one in (related, *checks.values()))
-            keys = self.served_keys(() if replaces else tables)
-            wait = functools.partial(schedule.wait_out, time.monotonic(), seconds)
-            delivered = self.deliver(
-                [data],
-                replaces=replaces,
-                keys=keys,
-                check=run_checks,
-                wait=wait if self.is_private else lambda: None,
-            )
+        has_relatives = replaces and not leaves_related and len(manifest.dataset.private_tables) > 1
+        related = self._checker.for_related_rows() if has_relatives else UNCHECKED
+        with self._in_turn() if unread else contextlib.nullcontext():
+            checks.update({name: self._checker.for_repeats(name) for name in unread})
+            delivered = self._deliver_on_time(data, tables, [related, *checks.values()], replaces)
         kept.update({(bundle, name): checks[name] for name in streamed})
         return delivered
 
-    def _compared(self, tables: Iterable[str]) -> list[str]:
-        """Where a column names the person, a row that came twice is still within their bound."""
-        specs = self.sender.chain.manifest.tables
-        return [name for name in tables if specs[name].each_row_is_one_person]
+    def _deliver_on_time(
+        self, data: TablesData, tables: Iterable[str], checks: Sequence[Check], replaces: bool
+    ) -> Delivered:
+        def run_checks(read: Read) -> None:
+            for one in checks:
+                one.run(read)
+
+        manifest = self.sender.chain.manifest
+        reading = (
+            schedule.reading_seconds(manifest, one) for one in manifest.dataset.private_tables
+        )
+        seconds = sum(reading) + sum(one.seconds for one in checks)
+        keys = self.served_keys(() if replaces else tables)
+        wait = functools.partial(schedule.wait_out, time.monotonic(), seconds)
+        return self.deliver(
+            [data],
+            replaces=replaces,
+            keys=keys,
+            check=run_checks,
+            wait=wait if self.is_private else lambda: None,
+        )
+
+    @contextlib.contextmanager
+    def _in_turn(self) -> Iterator[None]:
+        """Two feeds of one file must not both look before either has stored it."""
+        with contextlib.ExitStack() as turn:
+            if isinstance(self.owner, StoredKey):
+                with contextlib.suppress(InputError):  # the key's file may be read-only
+                    turn.enter_context(locked(self.owner.path))
+            yield
+
+    @property
+    def _checker(self) -> Checker:
+        return Checker(
+            self.connection, self.retry_seconds, lambda: self.sender.chain, self.reading_policy
+        )
 
     def repeat_check(self, table: str) -> Check:
-        return self._fetched_check(table) if self._compared([table]) else UNCHECKED
-
-    def _fetched_check(self, name: str) -> Check:
-        """Fetches the table now, whether or not the delivery turns out to have rows for it."""
-        policy = self.reading_policy()
-        extras.require("owner", "duckdb")
-        from liop.owner.feeding import in_service  # NumPy is slow to import
-
-        fetch = functools.partial(in_service.fetch, policy=policy, name=name)
-        served = loop.wait(patiently(self.connection, fetch, self.retry_seconds))
-
-        def check(read: Read) -> None:
-            if self.reading_policy() != policy:  # a new bundle has come while no row did
-                self.repeat_check(name).run(read)
-            elif name in read.tables and read.tables[name].rows:
-                in_service.refuse_repeats(read.tables[name], served, policy, name)
-
-        def later(read: Read) -> None:
-            if not self.is_private:  # where `deliver` sees to it, whatever the flags
-                _refuse_sealed_people(read, self.reading_policy(), self.sender.chain)
-
-        seconds = schedule.comparing_seconds(self.sender.chain.manifest, name)
-        return Check(check, seconds if self.is_private else 0, later)
-
-    def _related_check(self) -> Check:
-        from liop.owner.feeding import leaving  # NumPy is slow to import
-
-        dataset = self.reading_policy().dataset
-        fetch = functools.partial(leaving.fetch, dataset=dataset)
-        served = loop.wait(patiently(self.connection, fetch, self.retry_seconds))
-        return Check(
-            lambda read: read.warnings.extend(leaving.review(read.tables, served, dataset)),
-            schedule.relating_seconds(self.sender.chain.manifest),
-        )
+        is_needed = may_repeat_people(self.sender.chain.manifest, table)
+        return self._checker.for_repeats(table) if is_needed else UNCHECKED
 
     def reading_policy(self) -> Policy:
         chain = self.sender.chain
@@ -272,13 +236,14 @@ class Courier:
         tables: Sequence[str] = (),
         *,
         replaces: bool = False,
-        place: Following = _UNFOLLOWED,
+        place: Following | None = None,
         keys: SealedArray | None = None,
         check: Callable[[Read], None] = UNCHECKED.run,
         wait: Callable[[], None] = lambda: None,
     ) -> Delivered:
         """`check` and then `wait` are called once, between reading and sending."""
         read, read_with, is_first = Read(), None, True
+        is_stream, place = place is not None, place or Following()
         while True:
             chain, policy = self.sender.chain, self.reading_policy()
             # A new bundle may leave out people whom a lookup file did not yet name.
@@ -293,7 +258,8 @@ class Courier:
                 keys = keys if keys and is_first else self.served_keys()
                 read, read_with = self.read(lots, tables, keys=keys, replaces=replaces), rules
             if self.is_private and not replaces:
-                _refuse_sealed_people(read, policy, chain)
+                refuse_sealed_people(read, policy, chain)
+            read = _without_withdrawn(read, policy, chain, refuses=not is_stream)
             after = None if place.anew else place.after
             fresh = read.tables if replaces else _unsealed(read, policy, chain, after)
             delivery = Delivery(fresh, policy, replaces=replaces, bookmark=place.bookmark)
@@ -332,18 +298,17 @@ def _fetch_links(keys: SealedArray, policy: Policy, tables: Iterable[str]) -> No
             keys(link.table, link.references or link.key)
 
 
-def _refuse_sealed_people(read: Read, policy: Policy, chain: BatchChain) -> None:
-    """Where each row is one person, a second copy of their rows would halve their protection."""
-    from liop.owner.folding.rows import fingerprint  # NumPy is slow to import
+def _without_withdrawn(read: Read, policy: Policy, chain: BatchChain, *, refuses: bool) -> Read:
+    """A stream must go on, although somebody who has withdrawn may be in it again and again."""
+    if not (chain.notes and chain.notes.withdrawn):
+        return read
+    from liop.owner.folding.withdrawing import left_out, require_absent  # these are slow to import
 
-    origins = chain.notes.origins if chain.notes else {}
-    for name, rows in read.tables.items():
-        is_one_each = policy.tables[name].each_row_is_one_person and rows.rows > 1
-        if is_one_each and name in origins and origins[name] == fingerprint(rows, policy, name):
-            raise InputError(
-                f"these are the very rows that were sealed as {name}, so everybody would count "
-                "twice. Feed only new rows, or pass --replace"
-            )
+    if refuses:
+        require_absent(chain.notes.withdrawn, [read.tables], policy)
+        return read
+    tables, notes = left_out(chain.notes.withdrawn, read.tables, policy)
+    return Read(tables, [*read.warnings, *notes])
 
 
 def _unsealed(

@@ -32,7 +32,7 @@ _TWINS_AMONG_IDS = 0.02
 _NAMED_AS_ID = re.compile(r"(?i:(^|[\W_])id)$|[a-z]I[dD]$")
 
 
-async def fetch(session: Session, policy: Policy, name: str) -> list[Rows]:
+async def fetch_rows(session: Session, policy: Policy, name: str) -> list[Rows]:
     """One part for each shard. Public sizes alone decide these calls."""
     spec, parts = policy.tables[name], []
     widths = compared_arrays(spec)
@@ -50,19 +50,26 @@ def refuse_repeats(new: Rows, served: Sequence[Rows], policy: Policy, name: str)
     spec = policy.tables[name]
     own, *parts = (marks_of(part, spec, layout.arrays(spec)) for part in (new, *served))
     if count := repeated_rows(own, np.concatenate(parts)[order]):
-        raise _repeated(f"{name} already has {count:,} of these {new.rows:,} rows")
+        raise repeat_error(f"{name} already has {count:,} of these {new.rows:,} rows")
+    for field, is_key in id_columns(policy, name).items():
+        own, *parts = (pseudonyms_in(part, field) for part in (new, *served))
+        if count := _repeated_ids(own, np.concatenate(parts)[order], is_key):
+            raise repeat_error(
+                f"{name} already has the {field!r} of {count:,} of these {new.rows:,} rows"
+            )
+
+
+def id_columns(policy: Policy, name: str) -> dict[str, bool]:
+    """The forbidden columns, and whether each is meant to tell all people apart."""
     keys = key_columns(policy.dataset)
-    for field, column in spec.columns.items():
-        if column.forbidden:
-            is_key = (name, field) in keys or bool(_NAMED_AS_ID.search(field))
-            own, *parts = (pseudonyms_in(part, field) for part in (new, *served))
-            if count := _repeated_ids(own, np.concatenate(parts)[order], is_key):
-                raise _repeated(
-                    f"{name} already has the {field!r} of {count:,} of these {new.rows:,} rows"
-                )
+    return {
+        field: (name, field) in keys or bool(_NAMED_AS_ID.search(field))
+        for field, column in policy.tables[name].columns.items()
+        if column.forbidden
+    }
 
 
-def _repeated(what: str) -> InputError:
+def repeat_error(what: str) -> InputError:
     return InputError(
         f"{what}, which would count twice, so nothing was stored. Feed only the new rows, or the "
         "whole table with --replace. If they only look like earlier ones, pass "
@@ -75,7 +82,9 @@ def _repeated_ids(new: Marks, old: Marks, is_key: bool) -> int:
     new, old = (ids[ids != layout.MISSING_PSEUDONYM] for ids in (new, old))
     if not old.size or (twins := _twins(np.sort(old))) > _TWINS_AMONG_IDS * old.size:
         return 0
-    return _shared(new, old)[0] if is_key and not twins else repeated_rows(new, old)
+    if is_key and not twins:
+        return _shared(new, old)[0] or new.size - np.unique(new).size
+    return repeated_rows(new, old)
 
 
 def repeated_rows(new: Marks, old: Marks) -> int:

@@ -1,4 +1,4 @@
-"""Finds the rows that a replacing delivery would leave behind in the tables that it lacks."""
+"""Finds the rows that a replacing delivery would leave behind without their people."""
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -21,7 +21,7 @@ _PEOPLE_PER_ROW = 0.99
 WITHDRAWING = "To take people out of every table, use `liop fold --without FILE_OF_IDS`"
 
 
-async def fetch(session: Session, dataset: Dataset) -> dict[str, Rows]:
+async def fetch_links(session: Session, dataset: Dataset) -> dict[str, Rows]:
     """Each table's people and links. Public sizes alone decide these calls."""
     tables, specs = {}, dataset.private_tables
     links = [(name, spec.belongs_to) for name, spec in specs.items() if spec.belongs_to]
@@ -54,11 +54,12 @@ def review(new: Tables, served: Tables, dataset: Dataset) -> Iterator[str]:
     A newer window of events rightly lacks people who stay elsewhere, so that only gets a note.
     """
     others = [name for name in served if name not in new]
+    for name in filter(served.__contains__, new):
+        _require_gone_from_all(name, new, served, dataset)
     left = {name: _stranded(name, new, served, dataset) for name in others}
     for name in filter(served.__contains__, new):
         spec = dataset.tables[name]
-        before = people_in(served[name], spec)
-        gone = np.setdiff1d(before[before != layout.MISSING_PSEUDONYM], people_in(new[name], spec))
+        before, gone = _leavers(served[name], new[name], spec)
         held = {one: np.isin(people_in(served[one], dataset.tables[one]), gone) for one in others}
         if is_table_of_people(before, spec):
             left = {one: left[one] | held[one] for one in others}
@@ -73,6 +74,31 @@ def review(new: Tables, served: Tables, dataset: Dataset) -> Iterator[str]:
             f"to in {', '.join(new)}, so nothing was stored. Replace "
             f"{', '.join(one for one in others if left[one].any())} too, in the same delivery. "
             f"{WITHDRAWING}. If those rows should stay, pass --unsafe-leave-related-rows"
+        )
+
+
+def _leavers(old: Rows, new: Rows, spec: TableSpec) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Each old row's person, and those of them who have no new row."""
+    before = people_in(old, spec)
+    return before, np.setdiff1d(before[before != layout.MISSING_PSEUDONYM], people_in(new, spec))
+
+
+def _require_gone_from_all(name: str, new: Tables, served: Tables, dataset: Dataset) -> None:
+    """A table that lists only some people, such as those now in hospital, rightly loses them."""
+    before, gone = _leavers(served[name], new[name], dataset.tables[name])
+    if not (gone.size and is_table_of_people(before, dataset.tables[name])):
+        return
+    held = {
+        one: np.isin(people_in(new[one], dataset.tables[one]), gone)
+        for one in new
+        if one in served
+        and np.unique(people_in(served[one], dataset.tables[one])).size <= before.size
+    }
+    if counts := counted(held, held):
+        raise InputError(
+            f"this delivery has {counts} of people who leave {name}, so nothing was stored. Take "
+            f"those rows out too. {WITHDRAWING}. If they should stay, pass "
+            "--unsafe-leave-related-rows"
         )
 
 

@@ -14,8 +14,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 
 from liop import limits
+from liop.owner.feeding.checks import Check
 from liop.owner.feeding.cutting import Step
-from liop.owner.feeding.delivering import Check, Courier, Delivered, Following
+from liop.owner.feeding.delivering import Courier, Delivered, Following
 from liop.owner.feeding.schedule import Schedule, reading_seconds, wait_out
 from liop.owner.reading.options import InMemoryFile
 from liop.owner.tables import SealedArray, TablesData
@@ -33,10 +34,7 @@ class _EndedError(Exception):
 
 
 class Stream:
-    """One source, for one table. `bookmarks` are those that the node has.
-
-    `check` is for the rows that the source begins with, which may come in any turn.
-    """
+    """One source, for one table. `bookmarks` are those that the node has."""
 
     def __init__(
         self,
@@ -175,8 +173,6 @@ class Stream:
                 self._release(len(self._held if bookmark else steps))
             raise
         self._release(len(steps))
-        if delivered.rows:
-            self._check = self._check.afterwards()
         if bookmark:
             self._bookmarks[bookmark.source], self._anew = bookmark, False
         if lots:

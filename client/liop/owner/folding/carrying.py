@@ -84,7 +84,7 @@ def carry(
             raise would_drop(f"{stored.path} is damaged, or has another name or key")
         return fresh
     if notes := decode_notes(seen.secrets.notes):
-        earlier = notes.folded
+        earlier, fresh = notes.folded, _knowing_withdrawn(fresh, notes)
     else:  # Sealing it dropped what was fed before, as every seal then did.
         earlier = {path.name: format_limits.MAX_BATCHES for path in stored.folder.glob("?" * 64)}
     if notes and not stored.was_fed:
@@ -114,6 +114,8 @@ def carry_bookmarks(stored: StoredBundle, fresh: Contents, policy: Policy) -> Co
     with contextlib.suppress(FormatError, VerificationError, InputError):
         seen = glance(stored)
         notes = seen and decode_notes(seen.secrets.notes)
+        if notes and stored.manifest.dataset.name == policy.dataset.name:
+            fresh = _knowing_withdrawn(fresh, notes)
         if stored.was_fed or (notes and notes.bookmarks):
             old, newer, _ = _in_service(stored, fresh)
             if old.policy.dataset.name == policy.dataset.name:
@@ -121,6 +123,12 @@ def carry_bookmarks(stored: StoredBundle, fresh: Contents, policy: Policy) -> Co
                 kept = with_bookmarks(old, new, newer, (), drops=True)
                 return Contents(fresh.tables, kept, fresh.warnings)
     return fresh
+
+
+def _knowing_withdrawn(fresh: Contents, old: Notes) -> Contents:
+    """Another machine may have taken them out."""
+    notes = replace(fresh.notes, withdrawn=fresh.notes.withdrawn + old.withdrawn)
+    return Contents(fresh.tables, notes, fresh.warnings)
 
 
 def _in_service(stored: StoredBundle, fresh: Contents) -> tuple[Side, list[Bookmark], int]:

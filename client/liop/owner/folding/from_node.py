@@ -134,6 +134,7 @@ async def served_contents(session: Session, folding: Folding, shard: int | None 
         filled_windows=filled_windows(sides[0]),
         origin_rows=notes.origin_rows,
         lookups=lookups,
+        withdrawn=notes.withdrawn,
         folded=descending_from(notes.folded, signed.hash, position.head.number),
     )
     for name in () if folding.drops_values else kept.fed_tables:

@@ -1,4 +1,4 @@
-"""Takes people out of every table by their pseudonyms, and keeps them out of later bundles."""
+"""Takes people out of every table by their pseudonyms, and keeps them out from then on."""
 
 import io
 from collections import Counter
@@ -63,6 +63,7 @@ class Withdrawal:
         """Its notes then expect files that lack these people too."""
         policy, tables = served.policy, dict(served.tables)
         origins, counts = dict(served.notes.origins), dict(served.notes.origin_rows)
+        self._is_known |= np.isin(self._people, np.frombuffer(served.notes.withdrawn, "<u8"))
         for name, rows in _rows_of(self._people, served.tables, policy).items():
             table, end = tables[name], int.from_bytes(counts.get(name, b""))
             self._is_known |= np.isin(self._people, _people_in(table, policy.tables[name])[rows])
@@ -98,9 +99,24 @@ def require_absent(withdrawn: bytes, shards: Iterable[Mapping[str, Rows]], polic
         if rows := _rows_of(np.frombuffer(withdrawn, "<u8"), tables, policy):
             raise InputError(
                 f"{counted(rows, rows)} belong to people whom `liop fold --without` took out. "
-                "Remove them from your files, or fold with --without again. If they may come "
-                "back, pass --unsafe-forget-withdrawn to `liop seal` or `liop fold`"
+                "Remove them from your files, or fold with --without again if they are in "
+                "service. If they may come back, pass --unsafe-forget-withdrawn to `liop seal` or "
+                "`liop fold`"
             )
+
+
+def left_out(
+    withdrawn: bytes, tables: Mapping[str, Rows], policy: Policy
+) -> tuple[dict[str, Rows], list[str]]:
+    """The tables without those people, and a note if they had any."""
+    found = _rows_of(np.frombuffer(withdrawn, "<u8"), tables, policy)
+    kept = {name: without(tables[name], rows, policy, name) for name, rows in found.items()}
+    note = f"left out {counted(found, found)}, of people whom `liop fold --without` took out"
+    return {**tables, **kept}, [note] if found else []
+
+
+def together(*lists: bytes) -> bytes:
+    return np.unique(np.frombuffer(b"".join(lists), "<u8")).tobytes()
 
 
 def _rows_of(

@@ -1,0 +1,88 @@
+"""Compares deliveries with the rows in service, which it reads back from the node."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from liop.connection import loop
+from liop.connection.retries import patiently
+from liop.connection.sessions import Connection
+from liop.owner.feeding import schedule
+from liop.owner.feeding.chain import BatchChain
+from liop.owner.tables import Read
+from liop_protocol.errors import InputError
+from liop_protocol.stored.manifest import Manifest
+from liop_protocol.stored.policy import Policy
+from liop_protocol.stored.table import Table
+
+
+@dataclass(frozen=True)
+class Check:
+    """It takes at most `seconds`, whatever the rows."""
+
+    run: Callable[[Read], None] = lambda _: None
+    seconds: float = 0
+
+
+UNCHECKED = Check()
+
+
+@dataclass(frozen=True)
+class Checker:
+    """Each check fetches its tables at once, whether or not a delivery turns out to have rows."""
+
+    connection: Connection
+    retry_seconds: float
+    # These follow the node to a new bundle.
+    chain: Callable[[], BatchChain]
+    policy: Callable[[], Policy]
+
+    def for_repeats(self, name: str) -> Check:
+        """For all deliveries of one source."""
+        from liop.owner.feeding import in_service, later_rows  # NumPy is slow to import
+
+        def served(policy: Policy) -> list[Table[memoryview]]:
+            fetch = functools.partial(in_service.fetch_rows, policy=policy, name=name)
+            return loop.wait(patiently(self.connection, fetch, self.retry_seconds))
+
+        known = later_rows.KnownRows(served, self.policy(), name)
+
+        def check(read: Read) -> None:
+            if name in read.tables and read.tables[name].rows:
+                known.take_in(read.tables[name], self.policy())
+                refuse_sealed_people(read, self.policy(), self.chain())
+
+        manifest = self.chain().manifest
+        return Check(
+            check, schedule.comparing_seconds(manifest, name) * manifest.has_mode("private")
+        )
+
+    def for_related_rows(self) -> Check:
+        from liop.owner.feeding import leaving  # NumPy is slow to import
+
+        dataset = self.policy().dataset
+        fetch = functools.partial(leaving.fetch_links, dataset=dataset)
+        served = loop.wait(patiently(self.connection, fetch, self.retry_seconds))
+        return Check(
+            lambda read: read.warnings.extend(leaving.review(read.tables, served, dataset)),
+            schedule.relating_seconds(self.chain().manifest),
+        )
+
+
+def may_repeat_people(manifest: Manifest, table: str) -> bool:
+    """Where a column names the person, a row that came twice is still within their bound."""
+    return manifest.tables[table].each_row_is_one_person
+
+
+def refuse_sealed_people(read: Read, policy: Policy, chain: BatchChain) -> None:
+    """Where each row is one person, a second copy of their rows would halve their protection."""
+    from liop.owner.folding.rows import fingerprint  # NumPy is slow to import
+
+    origins = chain.notes.origins if chain.notes else {}
+    for name, rows in read.tables.items():
+        is_one_each = policy.tables[name].each_row_is_one_person and rows.rows > 1
+        if is_one_each and name in origins and origins[name] == fingerprint(rows, policy, name):
+            raise InputError(
+                f"these are the very rows that were sealed as {name}, so everybody would count "
+                "twice. Feed only new rows, or pass --replace"
+            )

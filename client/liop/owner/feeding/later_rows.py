@@ -1,0 +1,127 @@
+"""Tells whether a stream's later deliveries repeat people, without reading the table for each.
+
+A stream makes very many small deliveries, so a likeness must be far rarer here than in a file.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from liop.owner.feeding.in_service import Marks, id_columns, refuse_repeats, repeat_error
+from liop.owner.folding.rows import Rows, marks_of
+from liop.owner.links import pseudonyms_in
+from liop_protocol.stored import table as layout
+from liop_protocol.stored.policy import Policy
+
+_CHANCE = 1e-9
+_MOST_RECENT_MARKS, _MOST_CARRIED_MARKS = 2**16, 256
+
+
+class KnownRows:
+    """The rows that were in service, and those that one source has brought since."""
+
+    def __init__(
+        self, fetch: Callable[[Policy], Sequence[Rows]], policy: Policy, name: str
+    ) -> None:
+        self._fetch, self._name = fetch, name
+        self._is_first = True
+        self._runs: dict[str, Marks] = {}
+        self._read_table(policy)
+
+    def take_in(self, new: Rows, policy: Policy) -> None:
+        """Raises if these rows repeat people. Otherwise they count as stored."""
+        if policy != self._policy:  # a new bundle has come
+            self._read_table(policy)
+        if self._is_first:
+            refuse_repeats(new, self._unsorted, policy, self._name)
+            self._unsorted.append(new)
+            self._is_first = False
+        elif self._finding(new):
+            # Those rows may have left a window, have been replaced, or never have arrived.
+            self._read_table(policy)
+            if finding := self._finding(new):
+                raise repeat_error(finding)
+
+    def _read_table(self, policy: Policy) -> None:
+        self._policy, self._unsorted = policy, list(self._fetch(policy))
+        self._seen: dict[str, _Seen] = {}
+
+    def _finding(self, new: Rows) -> str | None:
+        """Sorting waits until now, since most sources deliver only once."""
+        for part in self._unsorted:
+            self._add(part)
+        self._unsorted, runs = [], {}
+        for field, marks, is_key in self._marks(new):
+            seen = self._seen.setdefault(field, _Seen())
+            run, runs[field] = seen.longest_run(self._runs.get(field, marks[:0]), marks)
+            found = np.count_nonzero(seen.has(marks))
+            if is_key and seen.all_differ:
+                found += marks.size - np.unique(marks).size
+            if found and ((is_key and seen.all_differ) or seen.is_rare(run)):
+                whose = f"the {field!r} of " if field else ""
+                return f"{self._name} already has {whose}{found:,} of these {new.rows:,} rows"
+        self._runs = runs
+        self._add(new)
+        return None
+
+    def _add(self, rows: Rows) -> None:
+        for field, marks, _ in self._marks(rows):
+            self._seen.setdefault(field, _Seen()).add(marks)
+
+    def _marks(self, rows: Rows) -> Iterator[tuple[str, Marks, bool]]:
+        """Of whole rows under the empty name, and of each forbidden column; and which are keys."""
+        spec = self._policy.tables[self._name]
+        yield "", marks_of(rows, spec, layout.arrays(spec)), False
+        for field, is_key in id_columns(self._policy, self._name).items():
+            ids = pseudonyms_in(rows, field)
+            yield field, ids[ids != layout.MISSING_PSEUDONYM], is_key
+
+
+class _Seen:
+    """A set of marks. The recent ones lie apart, so that adding a few copies only a few."""
+
+    def __init__(self) -> None:
+        self._older: Marks = np.empty(0, "<u8")
+        self._recent: Marks = self._older
+        self._count = 0
+
+    @property
+    def all_differ(self) -> bool:
+        return self._count > 0 and not self._repeats
+
+    @property
+    def _repeats(self) -> int:
+        return self._count - self._older.size - self._recent.size
+
+    def has(self, marks: Marks) -> Marks:
+        found = np.zeros(marks.size, bool)
+        for known in (self._older, self._recent):
+            if known.size:
+                found |= known.take(np.searchsorted(known, marks), mode="clip") == marks
+        return found
+
+    def add(self, marks: Marks) -> None:
+        self._count += marks.size
+        ordered = np.sort(marks)
+        is_new = ~self.has(ordered)
+        is_new[1:] &= ordered[1:] != ordered[:-1]
+        self._recent = _merged(self._recent, ordered[is_new])
+        if self._recent.size > _MOST_RECENT_MARKS:
+            self._older, self._recent = _merged(self._older, self._recent), self._recent[:0]
+
+    def longest_run(self, earlier: Marks, marks: Marks) -> tuple[int, Marks]:
+        """Of different known marks, where `earlier` is the run so far; and the run at the end."""
+        both = np.concatenate([earlier, marks])
+        both = both[np.sort(np.unique(both, return_index=True)[1])]
+        ends = np.r_[-1, np.flatnonzero(~self.has(both)), both.size]
+        return int(np.diff(ends).max()) - 1, both[ends[-2] + 1 :][-_MOST_CARRIED_MARKS:]
+
+    def is_rare(self, run: int) -> bool:
+        """A new mark is about as likely to have an equal as a known one, and this errs upwards."""
+        return run * math.log((2 * self._repeats + 2) / (self._count + 2)) < math.log(_CHANCE)
+
+
+def _merged(first: Marks, second: Marks) -> Marks:
+    """A stable sort finds the two runs, and only merges them."""
+    return np.sort(np.concatenate([first, second]), kind="stable")
