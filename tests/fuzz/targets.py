@@ -19,7 +19,10 @@ from liop.analyst.programs.header import declare
 from liop.connection.image_list import open_image_list
 from liop.owner import bundling, ledger_memory
 from liop.owner.code_lists import expand_code_lists
+from liop.owner.folding.withdrawing import Withdrawal
 from liop.owner.notes import Notes, decode_notes, encode_notes
+from liop.owner.reading.database import connect
+from liop.owner.reading.headings import headings_in, starts_with_rows
 from liop.sql import compile_query, row_function
 from liop.sql.cubes.query import CubeQuery, cubes_in
 from liop.sql.handwritten.row_functions import SECTION, from_module
@@ -158,6 +161,21 @@ def token(data):
 def in_a_file(data):
     FILE.write_bytes(data)
     return FILE
+
+
+PEOPLE = parse_policy(
+    'dataset = { name = "d", person = "id" }\ntools.t.mode = "screened"\n[columns]\n'
+    'id = { type = "integer", tier = "forbidden" }\nage = { type = "integer" }'
+)
+
+
+def top_of_a_file(data):
+    """Whatever a capability's folder holds is judged, and never an error."""
+    path, options = in_a_file(data), liop.SourceOptions()
+    with connect() as database:
+        headings_in(database, path, options)
+    if not starts_with_rows(path, PEOPLE.columns, options):
+        raise FormatError("these are no rows")
 
 
 def row_function_module(data):
@@ -302,6 +320,8 @@ TARGETS = {
         lambda data: ledger_memory._encoded(ledger_memory._read(in_a_file(data))),
         (ROOT / "tests/samples/bundle-3/owner.key.ledgers").read_bytes(),
     ),
+    "ids": (lambda data: Withdrawal(in_a_file(data), PEOPLE, bytes(32), b""), b"id\n7\n\n12\n"),
+    "top_of_a_file": (top_of_a_file, b'7;30\n"8";\n9;31\n'),
     "notes": (
         lambda data: encode_notes(decode_notes(data) or NOTES),
         codec.encode(NOTES),
