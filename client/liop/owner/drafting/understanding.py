@@ -149,6 +149,7 @@ def understand_columns(
         return {index: "forbidden" if column.identifies else (column.is_free_text, is_code)}
 
     if private:
+        ask(_own_key(table, crowd, index) for index in cells.indexes if index not in settled)
         ask(_outvoted(table, crowd, index) for index in cells.indexes if index not in settled)
         what = partial(_tier_in_doubt, table)
         ask(one for index in cells.indexes for one in questions(partial(tier, index), what))
@@ -276,6 +277,20 @@ def _is_identifier_anyway(cells: Cells, index: int) -> bool:
         or names.is_label(name)
         or identifiers.is_named_birth_date(cells, index)
         or _holds_contacts(cells, index)
+    )
+
+
+def _own_key(table: Opened, crowd: Crowd, index: int) -> str:
+    """Asks if a column may be there only because one person's records have that key."""
+    cells, name = table.cells, table.cells.source.names[index]
+    optional = {folded(key) for one in table.files.values() for key in one.source.optional_keys}
+    told = cells.source.own(table.told_types, index)
+    if told or folded(cells.source.headings[index]) not in optional:
+        return ""
+    return (crowd.holders(index) < 2) * (
+        f"{cells.source.label}: at most one person has a value under the key {name!r}, and a "
+        f"column's name is public. Remove that key, or give --type '{name}=TYPE' if you would "
+        "have declared it without them"
     )
 
 

@@ -107,7 +107,9 @@ def _with_columns(database: Database, objects: Source) -> Source:
         for index in range(len(names))
     )
     fields = f"SELECT json_extract(json, [{pointers}]) AS fields FROM {relation}"
-    return replace(objects, headings=list(names), query=f"SELECT {columns} FROM ({fields})")
+    optional = names.keys() - set(names).intersection(*(keys for keys, _ in shapes))
+    query = f"SELECT {columns} FROM ({fields})"
+    return replace(objects, headings=list(names), query=query, optional_keys=optional)
 
 
 def _text(field: str, options: SourceOptions) -> str:

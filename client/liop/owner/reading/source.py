@@ -39,6 +39,8 @@ class Source:
     skipped_rows: int = 0
     is_trimmed: bool = False
     may_be_empty: bool = False
+    # The headings that only some rows have as a key, as in JSON.
+    optional_keys: Collection[str] = ()
 
     @cached_property
     def names(self) -> list[str]:

@@ -1,0 +1,25 @@
+"""A column's name is public, so one person's record must not bring it."""
+
+import json
+
+import pytest
+
+import liop
+
+
+def records(holders, value=7):
+    rows = [{"patient_id": f"P{n // 2}", "age": 20 + n % 50} for n in range(400)]
+    return [row | {"viral_load": value} if n < 2 * holders else row for n, row in enumerate(rows)]
+
+
+@pytest.mark.parametrize("value", [7, None])
+@pytest.mark.parametrize("select", [None, "FROM people"])
+def test_a_key_that_one_person_has_stops_the_draft(tmp_path, value, select):
+    (file := tmp_path / "people.json").write_text(json.dumps(records(1, value)))
+    with pytest.raises(liop.InputError, match="at most one person.*'viral_load'"):
+        liop.draft_policy(file, options=liop.SourceOptions(select=select))
+
+
+def test_a_key_that_is_declared_or_shared_is_a_column():
+    assert "viral_load" in liop.draft_policy(records(1), types={"viral_load": "integer"})
+    assert "viral_load" in liop.draft_policy(records(20))
