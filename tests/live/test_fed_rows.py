@@ -317,7 +317,8 @@ def test_a_fold_gives_a_private_tool_no_rows_that_depend_on_others(
     serve(more(tmp_path, 1, 2, 3), "--policy", policy_file(tmp_path, source), "--drop-fed-rows")
     for code, said in (fold(source), fold("")):
         assert (code, "LIMIT" in said) == (2, True)
-    assert fold(source + "unsafe_trust_select = true")[0] == 0
+    code, said = fold(source + "unsafe_trust_select = true")
+    assert (code, "in what order" in said) == (2, True)
     window = SCREENED.format(dataset="window_rows = 2", tool="") + COLUMNS
     policy = written(tmp_path / "window.toml", window)
     serve(more(tmp_path, 1, 2, 3), "--policy", policy, "--drop-fed-rows")

@@ -1,5 +1,7 @@
 """Under a private tool, what the parent stores and relays of a feed follows public sizes."""
 
+import re
+
 import pytest
 
 from liop import limits as client_limits
@@ -71,7 +73,7 @@ def appended_bytes(count):
 
 
 def test_an_append_shows_only_a_power_of_two(monkeypatch):
-    monkeypatch.setattr(batching, "spare_rows", lambda: 320)
+    monkeypatch.setattr(batching, "spare_rows", lambda _: 320)
     sizes = [appended_bytes(count)() for count in (0, 1, 191, 192, 703, 704)]
     assert sizes[0] == sizes[1] == sizes[2] < sizes[3] == sizes[4] < sizes[5]
 
@@ -80,7 +82,7 @@ def test_an_append_shows_only_a_power_of_two(monkeypatch):
 def test_one_row_hardly_changes_the_odds_of_an_appends_size(has_noise, monkeypatch):
     """At the one count where the size turns on that row."""
     if not has_noise:
-        monkeypatch.setattr(batching, "spare_rows", lambda: 320)
+        monkeypatch.setattr(batching, "spare_rows", lambda _: 320)
     sizes = [[size() for _ in range(400)] for size in map(appended_bytes, (191, 192))]
     without, with_it = (own.count(min(sizes[0])) / 400 for own in sizes)
     assert (abs(without - with_it) < 0.2) == has_noise
@@ -88,7 +90,7 @@ def test_one_row_hardly_changes_the_odds_of_an_appends_size(has_noise, monkeypat
 
 async def test_nothing_that_is_stored_or_relayed_shows_whether_rows_came(monkeypatch):
     monkeypatch.setattr(limits, "CHECKPOINT_EVERY_BATCHES", 2)
-    monkeypatch.setattr(batching, "spare_rows", lambda: 320)
+    monkeypatch.setattr(batching, "spare_rows", lambda _: 320)
     seen = []
     for counts in ((0, 0, 0), (1, 0, 30), (3, 3, 3)):
         tables = read_tables(readings(*range(30)), POLICY, OWNER).tables["readings"]
@@ -109,7 +111,7 @@ async def test_nothing_that_is_stored_or_relayed_shows_whether_rows_came(monkeyp
 
 
 async def test_the_memory_in_use_follows_the_batches_and_is_bounded(monkeypatch):
-    monkeypatch.setattr(batching, "spare_rows", lambda: 130)
+    monkeypatch.setattr(batching, "spare_rows", lambda _: 130)
     monkeypatch.setattr("liop_enclave.dataset.feed._MOST_UNJOINED_BYTES", 200_000)
     monkeypatch.setattr(limits, "CHECKPOINT_EVERY_BATCHES", 5)
     table = read_tables(readings(*range(100)), ROOMY, OWNER).tables["readings"]
@@ -148,3 +150,19 @@ async def test_long_text_only_doubles_the_room():
 def test_every_size_can_be_reached():
     for size in (*range(40, 320), *range(65_530, 65_590)):
         assert len(codec.encode(padded(Rows(count=0, values={}), size))) == size
+
+
+def test_a_person_with_many_rows_hardly_changes_the_odds_of_an_appends_size():
+    text = PRIVATE.replace("400", "100000").replace(
+        "max_rows =", "max_rows_per_person = 300\nmax_rows ="
+    )
+    policy = parse_policy(re.sub(r"max_rows_per_person = (?!300)\d+", "", text) + COLUMNS)
+    table = read_tables(readings(1), policy, OWNER).tables["readings"]
+
+    def share_of_small(count):
+        rows = {"readings": joined([table] * count, policy, "readings")}
+        return sum(Delivery(rows, policy)._tables[0].left <= 2**14 for _ in range(2000)) / 2000
+
+    # Where the size turns on this person. A draw's mean is 9,600.
+    without, with_them = share_of_small(6784), share_of_small(7084)
+    assert 0.2 < with_them < without < 2 * with_them

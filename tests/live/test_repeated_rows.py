@@ -20,6 +20,8 @@ from liop_cli.main import main
 from liop_protocol.session.messages import AppendBatch
 from liop_protocol.stored.table import Table
 from liop_protocol.unmeasured.trusted.policy_text import parse_policy
+from liop_protocol.unmeasured.trusted.secret_key import SecretKey
+from liop_simulator.node import SimulatedNode
 from tests.support.live import (
     COLUMNS,
     PRIVATE,
@@ -127,10 +129,11 @@ def test_nobody_is_fed_twice_by_another_way(node, feed, tmp_path):
             lambda: again.append(frame),
             lambda: next(again.pipe(io.BytesIO(file.read_bytes()))),
             lambda: next(again.follow(file, from_start=True)),
+            lambda: next(again.follow(file, from_start=True, anew=True)),
         ):
             with pytest.raises(liop.InputError, match="already has 2 of these 2"):
                 way()
-        assert next(again.follow(file, from_start=True, anew=True)).table_rows == 6
+        assert next(again.follow(file, from_start=True, unsafe_allow_repeats=True)).table_rows == 6
 
 
 @pytest.mark.parametrize("was_stored", [False, True])
@@ -371,3 +374,61 @@ def test_a_long_stream_is_not_stopped_by_chance(kinds, rows):
 def test_a_stream_that_starts_over_is_stopped(rows, most):
     sealed, own = (draw(np.random.default_rng(seed), 2**60, 1000) for seed in (5, 6))
     assert 1000 <= streamed(sealed, [own, *own.reshape(-1, rows)]) <= 1000 + most
+
+
+@pytest.mark.parametrize("kinds", [10, 300])
+def test_a_file_is_known_again_in_another_order(kinds):
+    random = np.random.default_rng(7)
+    sealed, file = draw(random, kinds, 2000), draw(random, kinds, 2000)
+    assert repeated_rows(np.sort(file), np.r_[sealed, file, sealed]) == 2000
+    assert repeated_rows(np.sort(file), sealed) == 0
+
+
+def test_a_short_file_is_fed_once_and_another_with_its_rows_passes(tmp_path):
+    policy = parse_policy(
+        PRIVATE.replace('person = "host"', "each_row_is_one_person = true")
+        + '[columns]\nage = { type = "integer" }'
+    )
+    rows, file = [{"age": n % 3} for n in range(90)], tmp_path / "day.csv"
+    with SimulatedNode(rows, policy, tmp_path / "state") as node:
+        for day in (1, 2):
+            file.write_text("age\n1\n")
+            os.utime(file, (day, day))
+            with liop.Feed(node.owner_profile) as feed:
+                assert feed.append(file).table_rows == 90 + day
+                with pytest.raises(liop.InputError, match="already has 1 of these 1"):
+                    feed.append(file)
+
+
+WITH_IDS = parse_policy(
+    PRIVATE.replace('person = "host"', "each_row_is_one_person = true")
+    + '[columns]\npatient_id = { type = "text", tier = "forbidden" }\nage = { type = "integer" }'
+)
+
+
+def patients(ids, ages):
+    return [{"patient_id": one, "age": age} for one, age in zip(ids, ages, strict=True)]
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_a_seal_lists_nobody_twice(tmp_path, shards):
+    def seal(rows):
+        key = SecretKey.generate()
+        return liop.seal(rows, WITH_IDS, key, tmp_path / key.public_bytes.hex(), shards=shards)
+
+    for rows in (patients("abc", range(3)) * 3, patients("abcdb", range(5))):
+        with pytest.raises(liop.InputError, match='count twice.*person = "patient_id"'):
+            seal(rows)
+    assert seal(patients(["a", None, None], [1, 1, 1])).rows == 3
+    # The owner has heard from `liop init` that these are no people's rows.
+    assert seal(patients("ababab", range(6))).rows == 6
+
+
+def test_nor_does_a_delivery(tmp_path):
+    with (
+        SimulatedNode(patients("a", [1]), WITH_IDS, tmp_path) as node,
+        liop.Feed(node.owner_profile) as feed,
+    ):
+        for way in (feed.append, feed.replace):
+            with pytest.raises(liop.InputError, match="2 of them have the 'patient_id' of another"):
+                way(patients("bc", range(2)) * 2)

@@ -10,7 +10,8 @@ from liop.connection.loop import wait
 from liop.connection.sessions import Connection
 from liop.owner.feeding import following
 from liop.owner.feeding.sending import Sender
-from liop.owner.folding.lookups import lookups_of
+from liop.owner.folding.lookups import lookups_of, require_as_sealed
+from liop.owner.notes import Notes
 from liop_simulator.node import SimulatedNode
 from tests.support.live import parse_policy, start_afresh
 from tests.support.private import private_policy
@@ -238,3 +239,40 @@ def test_an_empty_lookup_file_lists_nobody(clinic):
             with pytest.raises(liop.InputError, match="optout.csv has no rows, and no header"):
                 feed.append([clinic.write("visits", 4), optout])
     assert clinic.served() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("table", ["t", "consent", "patients"])
+@pytest.mark.parametrize(
+    "select",
+    [
+        "FROM patients WHERE who NOT IN (SELECT who FROM consent)",
+        "SELECT who, cost FROM consent JOIN patients USING (who)",
+        "SELECT who, cost FROM consent LEFT JOIN patients USING (who)",
+        "SELECT who, cost + 0 AS cost FROM patients JOIN consent USING (who)",
+    ],
+)
+def test_a_list_of_people_must_not_differ_whatever_the_table_is_called(tmp_path, table, select):
+    text = f'{HEAD}[tables.{table}]\nperson = "who"\n{COSTS}source.select = "{select}"'
+    policy, files = parse_policy(text), [tmp_path / "consent.csv", tmp_path / "patients.csv"]
+    files[0].write_text("who,day\na,1\n")
+    files[1].write_text("who,cost\na,1\n")
+    notes = Notes(sources={}, lookups=lookups_of(files, policy, None))
+    files[1].write_text("who,cost\nb,2\n")
+    require_as_sealed(files, policy, notes)
+    files[1].write_text("who,cost\na,1\n")
+    files[0].write_text("who,day\nb,1\n")
+    with pytest.raises(liop.InputError, match="consent.csv differs"):
+        require_as_sealed(files, policy, notes)
+
+
+def test_an_old_policy_does_not_choose_the_fed_rows(clinic):
+    strict = BOTH + 'source.select = "FROM visits WHERE cost < 5"\n'
+    clinic.start(strict)
+    old, file = parse_policy(strict.replace("< 5", "< 50")), clinic.write("visits", 2, 7)
+    profile, options = clinic.node.owner_profile, liop.SourceOptions(select="FROM visits")
+    with liop.Feed(profile, policy=old) as feed, pytest.raises(liop.InputError, match="another `s"):
+        feed.append([file])
+    with liop.Feed(profile, policy=parse_policy(strict)) as feed:
+        assert feed.append([file]).rows == 1
+    with liop.Feed(profile, policy=old, options=options) as feed:
+        assert feed.append({"visits": file}).rows == 2

@@ -105,7 +105,7 @@ def wait_for_more_batches(node, count=2):
 
 
 def test_a_pipe_delivers_in_every_turn_with_rows_or_without(node, monkeypatch):
-    monkeypatch.setattr("liop.owner.feeding.batching.spare_rows", lambda: 320)
+    monkeypatch.setattr("liop.owner.feeding.batching.spare_rows", lambda _: 320)
     with piping(node) as (end, deliveries):
         wait_for_more_batches(node)
         rows, idle = ask(node)
@@ -307,7 +307,7 @@ def test_the_schedule_follows_from_its_start_alone(monkeypatch):
 
 
 def test_a_table_is_full_at_a_secret_number_of_rows(running, monkeypatch):
-    monkeypatch.setattr(row_noise, "spare_rows", lambda: 123)
+    monkeypatch.setattr(row_noise, "spare_rows", lambda _: 123)
     start_afresh(running, POLICY)
     with liop.Feed(running.owner_profile) as feed:
         assert feed.append(readings(*[1] * 9875)).table_rows == 10_000 - 123

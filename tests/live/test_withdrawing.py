@@ -24,6 +24,7 @@ VISIT = 'visit = { type = "integer", tier = "forbidden" }'
 TEST = 'test = { type = "integer", tier = "forbidden" }'
 SCREENED = 'version = 2\ndataset.name = "clinic"\nworkers.count = 1\ntools.ask.mode = "screened"\n'
 PRIVATE = SCREENED.replace("screened", "private") + "budget.epsilon = 10\n"
+EACH_ROW = "each_row_is_one_person = true"
 SHARED = f"""
 [tables.people]
 max_rows = 50
@@ -340,9 +341,8 @@ def test_a_key_without_its_memory_knows_who_withdrew(lacking, tmp_path, monkeypa
         feed.append(people(2))
     liop.fold(node.owner_profile, policy, tmp_path / "bundle", key=key)
     (tmp_path / "owner.key.ledgers").unlink()
-    for drops in (False, True):
-        with pytest.raises(liop.InputError, match="--without` took out"):
-            liop.seal(DATA, policy, key, tmp_path / "bundle", drop_fed_rows=drops)
+    with pytest.raises(liop.InputError, match="--without` took out"):
+        liop.seal(DATA, policy, key, tmp_path / "bundle", drop_fed_rows=True)
 
 
 def test_the_size_of_notes_does_not_show_a_withdrawal():
@@ -350,3 +350,30 @@ def test_the_size_of_notes_does_not_show_a_withdrawal():
         len(encode_notes(Notes(sources={"t": {}}, withdrawn=bytes(8 * n)))) for n in (0, 1, 1000)
     }
     assert len(sizes) == 1
+
+
+@pytest.mark.slow
+def test_a_bundle_from_before_a_withdrawal_is_not_served_again(tmp_path):
+    (ids := tmp_path / "ids").write_text("1\n")
+    with SimulatedNode(DATA, POLICY, tmp_path / "state") as node:
+
+        def withdraw_meanwhile(*_):
+            if not (tmp_path / "folded").exists():
+                liop.fold(node.owner_profile, POLICY, tmp_path / "folded", without=ids)
+
+        sealing = DATA, POLICY, node.owner_key, tmp_path / "overlapping"
+        liop.seal(*sealing, progress=withdraw_meanwhile)
+        with liop.Owner(node.owner_profile) as owner:
+            for bundle in (node.bundle, tmp_path / "overlapping"):
+                with pytest.raises(liop.InputError, match="--unsafe-serve-withdrawn"):
+                    owner.unlock(bundle, unsafe_allow_simulated=True)
+            owner.unlock(node.bundle, unsafe_allow_simulated=True, unsafe_serve_withdrawn=True)
+        for again in (
+            lambda: liop.seal(*sealing),
+            lambda: node.seal(DATA, POLICY, keep_if_unchanged=True),
+        ):
+            with pytest.raises(liop.InputError, match="--without` took out"):
+                again()
+        each = SHARED.split("[tables.visits]")[0].replace('person = "who"', EACH_ROW)
+        with pytest.raises(liop.InputError, match="1 rows of people.*--without` took out"):
+            liop.seal(people(1, 2), parse_policy(PRIVATE + each), node.owner_key, tmp_path / "b")

@@ -48,6 +48,11 @@ def register(commands: Commands) -> None:
         action="store_true",
         help="serve BUNDLE although it lacks rows that were fed to another",
     )
+    unlock.add_argument(
+        "--unsafe-serve-withdrawn",
+        action="store_true",
+        help="serve BUNDLE although it is from before `liop fold --without` took people out",
+    )
     unlock.set_defaults(handler=_unlock)
 
 
@@ -118,6 +123,7 @@ def _unlock(arguments: Namespace) -> None:
             arguments.bundle,
             unsafe_allow_simulated=arguments.unsafe_allow_simulated,
             unsafe_accept_ledger=arguments.unsafe_accept_ledger,
+            unsafe_serve_withdrawn=arguments.unsafe_serve_withdrawn,
             drop_fed_rows=arguments.drop_fed_rows,
         )
     summary = {"unlocked": manifest.dataset.name, "version": manifest.dataset_version}

@@ -20,7 +20,8 @@ from liop.disk.files import PathLike
 from liop.disk.key_file import as_key
 from liop.owner import kept_bundles
 from liop.owner.ledger_memory import LedgerMemory, RewoundLedgerError, rewound
-from liop.owner.sealing import bundle_header, sealed_policy
+from liop.owner.notes import decode_notes
+from liop.owner.sealing import bundle_header, look_into
 from liop_protocol import codec, limits
 from liop_protocol.errors import (
     InputError,
@@ -108,11 +109,13 @@ class Owner(CopiedApart):
         *,
         unsafe_allow_simulated: bool = False,
         unsafe_accept_ledger: bool = False,
+        unsafe_serve_withdrawn: bool = False,
         drop_fed_rows: bool = False,
     ) -> Manifest:
         """Attest the enclave, then send it the key to this bundle, which the parent must hold.
 
-        A bundle that lacks rows which another was fed is served only with `drop_fed_rows`.
+        A bundle that lacks rows which another was fed is served only with `drop_fed_rows`, and
+        one from before a fold took people out only with `unsafe_serve_withdrawn`.
         """
         if self._profile.simulated_root_sha256 and not unsafe_allow_simulated:
             raise InputError(
@@ -126,7 +129,10 @@ class Owner(CopiedApart):
         if manifest.dataset_version < self._profile.min_dataset_version:
             raise InputError(f"{bundle} is older than the profile's `min_dataset_version`")
         self._memory.check_writable()
-        policy = sealed_policy(bundle, self._key)
+        opened = look_into(bundle, self._key)
+        policy = opened.policy
+        if not unsafe_serve_withdrawn:
+            self._memory.check_withdrawals(policy.dataset.name, decode_notes(opened.secrets.notes))
         if not unsafe_accept_ledger:
             self._memory.check(manifest)
             self._memory.check_policy(manifest, policy)

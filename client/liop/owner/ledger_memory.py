@@ -21,6 +21,7 @@ from liop.disk.key_file import StoredKey
 from liop.disk.locking import locked
 from liop.disk.state import state_folder
 from liop.owner.account_keys import FLAG, AccountKeys, refuse_renaming
+from liop.owner.notes import Notes, together
 from liop_protocol.codec import Record
 from liop_protocol.errors import InputError, VerificationError
 from liop_protocol.stored.dataset import Dataset
@@ -30,6 +31,7 @@ from liop_protocol.stored.policy import Draft, Policy
 from liop_protocol.unmeasured.trusted.secret_key import SecretKey
 
 _KIND = kinds.json_object("a memory of ledgers", "liop_ledgers")
+_MOST_SENT_FILES = 256
 
 
 class RewoundLedgerError(VerificationError):
@@ -48,7 +50,9 @@ class Remembered(Record, frozen=True, kw_only=True):
     revoked: dict[str, int] = {}  # each agent, and the last version that is closed to it
     # The last bundles that this key has fed, by their manifests' hashes in hex.
     fed: tuple[str, ...] = ()
-    account_keys: AccountKeys | None = None  # from format 3 on
+    # These are from format 3 on.
+    account_keys: AccountKeys | None = None
+    sent_files: tuple[str, ...] = ()  # see feeding/sent_files.py
 
 
 class Seals(Record, frozen=True):
@@ -163,20 +167,37 @@ class LedgerMemory:
         copies = (_read(path).seals.get(self._owner, {}).get(name) for path in self._every_path)
         return max(filter(None, copies), key=lambda one: one.highest_version, default=Seals())
 
+    def predates_withdrawal(self, name: str, notes: Notes | None) -> bool:
+        """Whether the bundle with these notes may have somebody whom a fold has taken out since."""
+        own = together(notes.withdrawn if notes else b"")
+        return together(own, self.seals(name).withdrawn) != own
+
+    def check_withdrawals(self, name: str, notes: Notes | None) -> None:
+        if self.predates_withdrawal(name, notes):
+            raise InputError(
+                "this bundle was sealed before `liop fold --without` took people out, and would "
+                "serve them again. Give the bundle that the fold wrote, or a later one. If a "
+                "locked node must serve this one so that you can fold again, pass "
+                "--unsafe-serve-withdrawn to `liop unlock`"
+            )
+
     def note_seal(
         self,
         name: str,
         version: int,
         fallbacks: dict[str, dict[str, str]] | None,
-        withdrawn: bytes | None = None,
+        withdrawn: bytes = b"",
+        *,
+        forgets_withdrawn: bool = False,
     ) -> None:
         known = self.seals(name)
 
         def change(file: _File) -> None:
             own = file.seals.setdefault(self._owner, {})
             highest = max(version, known.highest_version, own.get(name, known).highest_version)
-            gone = known.withdrawn if withdrawn is None else withdrawn
-            own[name] = Seals(highest, fallbacks or known.fallbacks, gone)
+            # A fold may have ended since the caller looked.
+            earlier = b"" if forgets_withdrawn else known.withdrawn + own.get(name, known).withdrawn
+            own[name] = Seals(highest, fallbacks or known.fallbacks, together(earlier, withdrawn))
 
         for path in self._writable():
             _edit(path, change)
@@ -230,6 +251,17 @@ class LedgerMemory:
     def was_fed(self, manifest: Manifest, manifest_hash: bytes) -> bool:
         known = self.recall(manifest.dataset.name)
         return known is not None and manifest_hash.hex() in known.fed
+
+    def note_sent(self, manifest: Manifest, stamp: str) -> None:
+        def change(old: Remembered | None) -> Remembered:
+            old = old or _names(manifest)
+            return _merged(old, msgspec.structs.replace(old, sent_files=(stamp,)))
+
+        for path in self._writable():
+            self._update(path, manifest.dataset.name, change)
+
+    def was_sent(self, manifest: Manifest, stamp: str) -> bool:
+        return stamp in (self.recall(manifest.dataset.name) or Remembered()).sent_files
 
     def _datasets(self) -> dict[str, Remembered]:
         known: dict[str, Remembered] = {}
@@ -324,6 +356,7 @@ def _merged(old: Remembered | None, new: Remembered) -> Remembered:
         published=published,
         revoked=revoked,
         fed=fed,
+        sent_files=tuple(dict.fromkeys((*old.sent_files, *new.sent_files)))[-_MOST_SENT_FILES:],
         fields=new.fields or old.fields,  # their counts outlast a time with no screened tool
         account_keys=new.account_keys or old.account_keys,
     )
@@ -348,7 +381,8 @@ def _read(path: Path) -> _File:
 
 
 def _encoded(file: _File) -> bytes:
-    has_keys = any(one.account_keys for own in file.owners.values() for one in own.values())
-    version = 3 if file.seals or has_keys else 2 if file.drafts else 1
+    datasets = (one for own in file.owners.values() for one in own.values())
+    is_newest = any(one.account_keys or one.sent_files for one in datasets)
+    version = 3 if file.seals or is_newest else 2 if file.drafts else 1
     oldest = msgspec.structs.replace(file, liop_ledgers=version)
     return msgspec.json.format(msgspec.json.encode(oldest)) + b"\n"

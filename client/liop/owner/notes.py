@@ -69,6 +69,12 @@ def may_be_of(bookmark: Bookmark, table: str) -> bool:
     return bookmark.inode[INODE_BYTES:] in (b"", table_tag(table))
 
 
+def together(*lists: bytes) -> bytes:
+    """Of pseudonyms, each once and in order."""
+    whole = b"".join(lists)
+    return b"".join(sorted({whole[start : start + 8] for start in range(0, len(whole), 8)}))
+
+
 def encode_notes(notes: Notes) -> bytes:
     """Their size hides whether any row was fed, how far a file was read, and a few withdrawals."""
     room = bytes(max(_LEAST_WITHDRAWN_BYTES, 1 << len(notes.withdrawn).bit_length()))

@@ -14,6 +14,7 @@ from liop import extras, limits
 from liop.disk.files import PathLike, read_text
 from liop.disk.key_file import as_key
 from liop.owner.ledger_memory import LedgerMemory, rewound
+from liop.owner.notes import decode_notes
 from liop_protocol import aws
 from liop_protocol.errors import InputError, UnavailableError, VerificationError
 from liop_protocol.stored.batch import WOULD_DROP_ROWS
@@ -79,6 +80,7 @@ def publish(
     manifest, policy = opened.manifest, opened.policy
     memory = LedgerMemory(owner, simulated=False)
     memory.check_writable()
+    memory.check_withdrawals(policy.dataset.name, decode_notes(opened.secrets.notes))
     version, manifest_hash = manifest.dataset_version, header.manifest.hash
     dynamodb = _client("dynamodb", outputs.ledger.region)
     item = {"TableName": outputs.ledger.name, "Key": aws.served_key(manifest.dataset_id)}

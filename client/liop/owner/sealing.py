@@ -24,7 +24,7 @@ from liop.owner.draft_terms import charging_warning, require_terms_kept, uncharg
 from liop.owner.folders import read_folders
 from liop.owner.lapsing_options import Fallbacks, fallbacks, refuse_lapses, selects_in
 from liop.owner.ledger_memory import LedgerMemory
-from liop.owner.notes import Notes, decode_notes, encode_notes
+from liop.owner.notes import Notes, decode_notes, encode_notes, together
 from liop.owner.policy_file import load_policy
 from liop.owner.publishing import kms_wrapper, read_outputs
 from liop.owner.reading import SourceOptions
@@ -32,7 +32,7 @@ from liop.owner.sharding.room import for_one_shard
 from liop.owner.tables import TablesData, pseudonym_key, read_tables, require_people_apart
 from liop_protocol import codec, limits
 from liop_protocol.errors import FormatError, InputError, VerificationError
-from liop_protocol.stored.bundle import Header, open_bundle, read_header
+from liop_protocol.stored.bundle import Header, OpenBundle, open_bundle, read_header
 from liop_protocol.stored.manifest import Manifest, dataset_id
 from liop_protocol.stored.policy import ANYONE, Policy
 from liop_protocol.unmeasured.shard_file import open_shard
@@ -135,6 +135,7 @@ def _read(
 ) -> "Contents":
     extras.require("owner", "duckdb")
     from liop.owner.folding import carrying, lookups, rows  # NumPy is slow to import
+    from liop.owner.listed_twice import require_each_once
 
     # First, so that a file which changes meanwhile counts as changed at the next seal.
     others = lookups.lookups_of(data, policy, options)
@@ -145,6 +146,7 @@ def _read(
         cut = read_into(shards, data, policy, owner, options)
         return carrying.Contents({}, replace(cut.notes, lookups=others), cut.warnings)
     read = read_tables(data, policy, owner, options)
+    require_each_once(read.tables, policy)
     origins = {name: rows.fingerprint(table, policy, name) for name, table in read.tables.items()}
     counts = carrying.counted(read.tables)
     notes = Notes(sources=read.sources, origins=origins, origin_rows=counts, lookups=others)
@@ -352,7 +354,7 @@ class _Draft(contextlib.ExitStack[None]):
         self.withdrawn, self._forgets_withdrawn = b"", True
 
     def require_nobody_back(self, contents: "Contents") -> None:
-        from liop.owner.folding.withdrawing import require_absent, together
+        from liop.owner.folding.withdrawing import require_absent
 
         if not self._forgets_withdrawn:
             self.withdrawn = together(self.withdrawn, contents.notes.withdrawn)
@@ -377,6 +379,7 @@ class _Draft(contextlib.ExitStack[None]):
             notes is None
             or seen.secrets.dynamodb
             or (self._forgets_withdrawn and notes.withdrawn)
+            or self._memory.predates_withdrawal(self._policy.dataset.name, notes)
             or len(stored.manifest.shards) != (self._shards.count if self._shards else 0)
             or seen.secrets.policy != codec.encode(as_sealed(self._as_sealed))
             or (notes.origins, notes.folder_hashes) != (fresh.notes.origins, self._hashes)
@@ -422,7 +425,11 @@ class _Draft(contextlib.ExitStack[None]):
                 if progress:
                     progress(file.tell(), bundle.size_bytes)
             self._memory.note_seal(
-                self._policy.dataset.name, self._version, self._fallbacks, self.withdrawn
+                self._policy.dataset.name,
+                self._version,
+                self._fallbacks,
+                self.withdrawn,
+                forgets_withdrawn=self._forgets_withdrawn,
             )
             if self.previous and keep:
                 kept_bundles.keep(self._output, bundle_header(self._output).manifest.hash.hex())
@@ -456,13 +463,13 @@ def bundle_header(path: PathLike) -> Header:
         raise InputError(f"{path}: {error}") from None
 
 
-def sealed_policy(path: PathLike, owner: SecretKey) -> Policy:
+def look_into(path: PathLike, owner: SecretKey) -> OpenBundle[int]:
     """Of a sharded bundle, it reads only the first shard."""
     try:
         with Path(path).open("rb") as file:
             header = read_header(shard := open_shard(file, 0))
             key = data_key(owner, header.manifest)
-            return open_bundle(shard, header, key, lambda pieces: sum(map(len, pieces))).policy
+            return open_bundle(shard, header, key, lambda pieces: sum(map(len, pieces)))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except (FormatError, VerificationError) as error:

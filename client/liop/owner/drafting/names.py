@@ -85,6 +85,11 @@ def names_people(name: str, table_name: str) -> bool:
     return person_rank(name) is not None and not _is("account.*", name)
 
 
+def is_own_id_of_person(name: str) -> bool:
+    """If each row is one person. People may share an account, or the patient who referred them."""
+    return _is(rf"{_PERSON[0]}|{_PERSON[2]}|(mrn|pid|uid|{_PERSONAL_NUMBERS}){_NUMBERED}", name)
+
+
 def is_table_of_people(table_name: str) -> bool:
     return _is(rf"(.* )?(({_PEOPLE})s?|people)( \d+)*", table_name)
 

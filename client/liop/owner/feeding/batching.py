@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from liop import limits as client_limits
-from liop.owner.row_noise import spare_rows
+from liop.owner.row_noise import scale_for, spare_rows
 from liop_protocol import codec, limits
 from liop_protocol.errors import InputError
 from liop_protocol.stored.batch import Bookmark, Rows
@@ -97,7 +97,8 @@ class _Remaining:
         self._slots = table.rows
         if self._pads:
             most = policy.tables[name].max_rows or table.rows
-            coarse = most if replaces else 1 << (table.rows + spare_rows()).bit_length()
+            spare = spare_rows(scale_for(policy.tables[name]))
+            coarse = most if replaces else 1 << (table.rows + spare).bit_length()
             self._slots = max(table.rows, min(coarse, most))
         self.left = self._slots
 

@@ -37,8 +37,8 @@ class Checker:
     chain: Callable[[], BatchChain]
     policy: Callable[[], Policy]
 
-    def for_repeats(self, name: str) -> Check:
-        """For all deliveries of one source."""
+    def for_repeats(self, name: str, was_sent: Callable[[], bool] = lambda: False) -> Check:
+        """For all deliveries of one source. `was_sent` tells if these files were fed before."""
         from liop.owner.feeding import in_service, later_rows  # NumPy is slow to import
 
         def served(policy: Policy) -> list[Table[memoryview]]:
@@ -49,12 +49,20 @@ class Checker:
 
         def check(read: Read) -> None:
             if name in read.tables and read.tables[name].rows:
-                known.take_in(read.tables[name], self.policy())
+                known.take_in(read.tables[name], self.policy(), was_sent)
                 refuse_sealed_people(read, self.policy(), self.chain())
 
         manifest = self.chain().manifest
         return Check(
             check, schedule.comparing_seconds(manifest, name) * manifest.has_mode("private")
+        )
+
+    def within_a_replacement(self, name: str) -> Check:
+        from liop.owner.listed_twice import require_each_once  # NumPy is slow to import
+
+        return Check(
+            lambda read: require_each_once({name: read.tables[name]}, self.policy()),
+            schedule.comparing_seconds(self.chain().manifest, name),
         )
 
     def for_related_rows(self) -> Check:

@@ -139,12 +139,11 @@ class Feed(CopiedApart):
         if self._courier.is_private:
             start, steps = time.monotonic(), itertools.chain([next(steps)], steps)
             wait_out(start, passing_seconds(chain.manifest, name))
-        allows_repeats = unsafe_allow_repeats or (anew and from_start)
         yield from Stream(
             self._courier,
             name,
             self._every_seconds,
-            UNCHECKED if allows_repeats else self._courier.repeat_check(name),
+            UNCHECKED if unsafe_allow_repeats else self._courier.repeat_check(name),
             known,
             anew=anew,
             from_start=bool(from_start),

@@ -24,6 +24,8 @@ from liop.owner.feeding.checks import (
     refuse_sealed_people,
 )
 from liop.owner.feeding.sending import NewBundleError, Sender
+from liop.owner.feeding.sent_files import SentFiles
+from liop.owner.folding.sources import changed_key
 from liop.owner.notes import Notes
 from liop.owner.reading import SourceOptions, stored_options
 from liop.owner.reading.options import Data
@@ -119,13 +121,24 @@ class Courier:
         earlier = {one: kept.pop((bundle, one), None) for one in tables}
         checks = {name: check for name in streamed if (check := earlier[name])}
         unread = [name for name in compared if name not in checks]
-        has_relatives = replaces and not leaves_related and len(manifest.dataset.private_tables) > 1
-        related = self._checker.for_related_rows() if has_relatives else UNCHECKED
+        others = self._checks_of_a_replacement(tables, leaves_related) if replaces else []
         with self._in_turn() if unread else contextlib.nullcontext():
-            checks.update({name: self._checker.for_repeats(name) for name in unread})
-            delivered = self._deliver_on_time(data, tables, [related, *checks.values()], replaces)
+            sent = SentFiles(self.sender.memory, manifest, {one: tables[one] for one in unread})
+            for name in unread:
+                checks[name] = self._checker.for_repeats(name, functools.partial(sent.has, name))
+            # Last, so that files which a check refuses do not count as sent.
+            others = [*others, *checks.values(), Check(lambda _: sent.note())]
+            delivered = self._deliver_on_time(data, tables, others, replaces)
         kept.update({(bundle, name): checks[name] for name in streamed})
         return delivered
+
+    def _checks_of_a_replacement(self, tables: Iterable[str], leaves_related: bool) -> list[Check]:
+        manifest = self.sender.chain.manifest
+        one_each = [name for name in tables if may_repeat_people(manifest, name)]
+        checks = [self._checker.within_a_replacement(name) for name in one_each]
+        if len(manifest.dataset.private_tables) > 1 and not leaves_related:
+            checks.append(self._checker.for_related_rows())
+        return checks
 
     def _deliver_on_time(
         self, data: TablesData, tables: Iterable[str], checks: Sequence[Check], replaces: bool
@@ -177,15 +190,22 @@ class Courier:
             )
         sealed = chain.notes.sources if chain.notes else {}
         sources = {
-            name: with_source(sealed.get(name, {}), self._given_source(name))
+            name: with_source(sealed.get(name, {}), self._given_source(name, sealed.get(name, {})))
             for name in chain.manifest.tables
         }
         return reading_policy(chain.manifest, sources)
 
-    def _given_source(self, table: str) -> dict[str, Any]:
+    def _given_source(self, table: str, sealed: dict[str, Any]) -> dict[str, Any]:
         """The keys of [source] that go before the sealed ones: the policy's, then the options."""
         own = stored_options(self.given_policy, table).to_table() if self.given_policy else {}
         told = self.options.to_table() if self.options else {}
+        choice = {key: value for key, value in own.items() if key in ("select", "types")}
+        if "select" in sealed and "select" not in told and (key := changed_key(sealed, choice)):
+            raise InputError(
+                f"the policy has another `{key}` for {table} than the bundle in service, so it "
+                "could let in rows that the seal left out. Leave out --policy, or give the one "
+                "that was sealed. To choose these rows otherwise, pass --select"
+            )
         # Said of these very files, --no-header passes over any line.
         return own | told | ({"skipped_hashes": None} if "header" in told else {})
 
@@ -304,11 +324,11 @@ def _without_withdrawn(read: Read, policy: Policy, chain: BatchChain, *, refuses
         return read
     from liop.owner.folding.withdrawing import left_out, require_absent  # these are slow to import
 
-    if refuses:
-        require_absent(chain.notes.withdrawn, [read.tables], policy)
-        return read
-    tables, notes = left_out(chain.notes.withdrawn, read.tables, policy)
-    return Read(tables, [*read.warnings, *notes])
+    if not refuses:
+        tables, notes = left_out(chain.notes.withdrawn, read.tables, policy)
+        read = Read(tables, [*read.warnings, *notes])
+    require_absent(chain.notes.withdrawn, [read.tables], policy)
+    return read
 
 
 def _unsealed(

@@ -25,6 +25,9 @@ Marks = NDArray[Any]
 
 # Rows may be equal by chance. A likeness counts as a repeat if it is rarer than this.
 _CHANCE = 1e-3
+# Sorted files are more alike than rows that are drawn one by one.
+_CHANCE_OF_A_LOT = 1e-6
+_SALT = np.full(1, 0x5851F42D4C957F2D, "<u8")
 _LONGEST_RUN, _INNER_RUN = 64, 16
 # A forbidden column tells people apart if at most this share of its values has an equal.
 _TWINS_AMONG_IDS = 0.02
@@ -44,12 +47,16 @@ async def fetch_rows(session: Session, policy: Policy, name: str) -> list[Rows]:
     return parts
 
 
-def refuse_repeats(new: Rows, served: Sequence[Rows], policy: Policy, name: str) -> None:
+def refuse_repeats(
+    new: Rows, served: Sequence[Rows], policy: Policy, name: str, *, was_sent: bool = False
+) -> None:
+    """With `was_sent`, said of these very files, the rows need not be rare to count as a repeat."""
     # The shards took the rows in turns, and only in that order do a file's runs show.
     order = np.argsort(np.concatenate([np.arange(part.rows) for part in served]), kind="stable")
     spec = policy.tables[name]
     own, *parts = (marks_of(part, spec, layout.arrays(spec)) for part in (new, *served))
-    if count := repeated_rows(own, np.concatenate(parts)[order]):
+    old = np.concatenate(parts)[order]
+    if count := new.rows if was_sent and _places(own, old).size else repeated_rows(own, old):
         raise repeat_error(f"{name} already has {count:,} of these {new.rows:,} rows")
     for field, is_key in id_columns(policy, name).items():
         own, *parts = (pseudonyms_in(part, field) for part in (new, *served))
@@ -93,7 +100,10 @@ def repeated_rows(new: Marks, old: Marks) -> int:
         return 0
     found, are_too_many = _shared(new, old)
     is_repeat = found and (
-        are_too_many or _starts_with_a_rare_run(new, old) or _shares_runs(new, old)
+        are_too_many
+        or _starts_with_a_rare_run(new, old)
+        or _shares_runs(new, old)
+        or (found == new.size and _is_rare_lot(new, old))
     )
     return found if is_repeat else 0
 
@@ -104,6 +114,26 @@ def _shared(new: Marks, old: Marks) -> tuple[int, bool]:
     found = new[ordered[np.searchsorted(ordered, new).clip(max=old.size - 1)] == new]
     expected = new.size * (_twins(ordered) + 2) / (old.size + 2)
     return found.size, found.size > 0 and _are_too_many(np.unique(found).size, expected)
+
+
+def _places(new: Marks, old: Marks) -> NDArray[np.intp]:
+    """Where `old` has just the rows of `new` together, in any order."""
+    sums = np.cumsum(np.concatenate([np.zeros(1, "<u8"), mixed(old, _SALT)]))
+    return np.flatnonzero(sums[new.size :] - sums[: -new.size] == mixed(new, _SALT).sum())
+
+
+def _is_rare_lot(new: Marks, old: Marks) -> bool:
+    """Whether rows of a few kinds stand together in `old` as often each as in `new`."""
+    if not _places(new, old).size:
+        return False
+    ordered, (kinds, counts) = np.sort(old), np.unique(new, return_counts=True)
+    known = np.searchsorted(ordered, kinds, "right") - np.searchsorted(ordered, kinds)
+    times, often = np.unique(counts, return_counts=True)
+    orders = math.lgamma(new.size + 1) - sum(
+        n * math.lgamma(t + 1) for t, n in zip(times, often, strict=True)
+    )
+    log_chance = orders + float(counts @ np.log(known / old.size))
+    return bool(log_chance + math.log(old.size - new.size + 1) < math.log(_CHANCE_OF_A_LOT))
 
 
 def _shares_runs(new: Marks, old: Marks) -> bool:

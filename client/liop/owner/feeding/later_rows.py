@@ -11,6 +11,7 @@ import numpy as np
 from liop.owner.feeding.in_service import Marks, id_columns, refuse_repeats, repeat_error
 from liop.owner.folding.rows import Rows, marks_of
 from liop.owner.links import pseudonyms_in
+from liop.owner.listed_twice import require_each_once
 from liop_protocol.stored import table as layout
 from liop_protocol.stored.policy import Policy
 
@@ -29,12 +30,15 @@ class KnownRows:
         self._runs: dict[str, Marks] = {}
         self._read_table(policy)
 
-    def take_in(self, new: Rows, policy: Policy) -> None:
+    def take_in(
+        self, new: Rows, policy: Policy, was_sent: Callable[[], bool] = lambda: False
+    ) -> None:
         """Raises if these rows repeat people. Otherwise they count as stored."""
+        require_each_once({self._name: new}, policy)
         if policy != self._policy:  # a new bundle has come
             self._read_table(policy)
         if self._is_first:
-            refuse_repeats(new, self._unsorted, policy, self._name)
+            refuse_repeats(new, self._unsorted, policy, self._name, was_sent=was_sent())
             self._unsorted.append(new)
             self._is_first = False
         elif self._finding(new):

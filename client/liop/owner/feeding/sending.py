@@ -43,7 +43,7 @@ class Sender:
         self._owner = owner
         self._retry_seconds = retry_seconds
         simulated = connection.profile.simulated_root_sha256 is not None
-        self._memory = LedgerMemory(owner, simulated=simulated)
+        self.memory = LedgerMemory(owner, simulated=simulated)
         self._lock = PerProcess(asyncio.Lock)
         self._beaten_ms = 0
         # Heartbeats come from the feed that started them, not from its forks or copies.
@@ -94,7 +94,7 @@ class Sender:
         """So that `seal` knows of batches on another machine. The node checks that too."""
         if not chain.is_remembered:
             with contextlib.suppress(LiopError):
-                self._memory.note_fed(chain.manifest, chain.signed_manifest.hash)
+                self.memory.note_fed(chain.manifest, chain.signed_manifest.hash)
             chain.is_remembered = True
 
     def _send_to_the_end(self, chain: BatchChain, rows: Rows, delivery: Delivery) -> Mark | None:

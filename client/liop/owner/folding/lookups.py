@@ -16,6 +16,7 @@ from liop.owner.reading.files import file_errors
 from liop.owner.reading.headings import headings_in, parts, starts_with_rows
 from liop.owner.reading.opening import open_tables, paths_of
 from liop.owner.reading.options import table_name
+from liop.owner.reading.source import folded
 from liop.owner.reading.workbook import Sheet
 from liop.owner.tables import TablesData, data_by_table, table_for
 from liop_protocol.errors import InputError
@@ -55,12 +56,11 @@ def require_as_sealed(data: TablesData, policy: Policy, notes: Notes) -> None:
     for table, own in data_by_table(data, sources).items():
         sealed, paths = notes.lookups.get(table, {}), paths_of(own)
         files = {table_name(path).lower(): path for path in paths if len(paths) > 1}
-        # With no main file, as in an inner join, one of them must still bring the new rows.
-        named = [stem for stem, path in files.items() if table_for(path, [table])]
-        compared = [stem for stem in files if stem in sealed]
-        changed = [stem for stem in compared if _hash(files[stem]) != sealed[stem].hash]
-        if MAIN_FILE not in sealed:
-            changed = [stem for stem in changed if stem not in (named or changed)[:1]]
+        if main := sealed.get(MAIN_FILE):
+            sealed = sealed | {table_name(Path(os.fsdecode(main.path))).lower(): main}
+        changed = [n for n in files if n in sealed and _hash(files[n]) != sealed[n].hash]
+        if changed and (bringer := _brings_the_rows(files, table, policy)) in changed:
+            changed.remove(bringer)
         if changed:
             raise InputError(
                 f"{files[changed[0]]} differs from the file that {table} was sealed with, which "
@@ -69,6 +69,26 @@ def require_as_sealed(data: TablesData, policy: Policy, notes: Notes) -> None:
                 "copy with it and --drop-fed-rows, so that it holds for the rows in service too. "
                 "To use it for this delivery alone, pass --unsafe-allow-changed-lookups"
             )
+
+
+def _brings_the_rows(files: dict[str, Path], table: str, policy: Policy) -> str | None:
+    """The one file that may differ. One that gives the table no column of its own is a list."""
+    options = stored_options(policy, table)
+    with connect() as database:
+        sources = open_tables(database, [*files.values()], options, empty_lookups=True)
+    names = {stem.lower(): set(map(folded, source.names)) for stem, source in sources.items()}
+    wanted = set(map(folded, policy.tables[table].columns))
+    givers = [
+        stem
+        for stem, own in names.items()
+        if wanted & own.difference(*(names[other] for other in names if other != stem))
+    ]
+    if len(givers) == 1:
+        return givers[0]
+    # The table's name may be an accident, as of a draft's first file, so the two must agree.
+    first = main_file(str(options.select), ("LEFT", "SEMI", "ANTI", "INNER"))
+    likely = [n for n in givers or files if n == first or table_for(files[n], [table])]
+    return likely[0] if len(likely) == 1 else None
 
 
 def require_unchanged(notes: Notes) -> None:

@@ -95,8 +95,10 @@ def _require_room(people: int) -> None:
 
 
 def require_absent(withdrawn: bytes, shards: Iterable[Mapping[str, Rows]], policy: Policy) -> None:
+    people = np.frombuffer(withdrawn, "<u8")
+    people = people[people != MISSING_PSEUDONYM]
     for tables in shards if withdrawn else ():
-        if rows := _rows_of(np.frombuffer(withdrawn, "<u8"), tables, policy):
+        if rows := _rows_of(people, tables, policy) | _rows_with_their_ids(people, tables, policy):
             raise InputError(
                 f"{counted(rows, rows)} belong to people whom `liop fold --without` took out. "
                 "Remove them from your files, or fold with --without again if they are in "
@@ -115,10 +117,6 @@ def left_out(
     return {**tables, **kept}, [note] if found else []
 
 
-def together(*lists: bytes) -> bytes:
-    return np.unique(np.frombuffer(b"".join(lists), "<u8")).tobytes()
-
-
 def _rows_of(
     people: Pseudonyms, tables: Mapping[str, Rows], policy: Policy
 ) -> dict[str, NDArray[np.bool_]]:
@@ -129,6 +127,19 @@ def _rows_of(
         for name, table in tables.items()
     }
     return {name: rows for name, rows in found.items() if rows.any()}
+
+
+def _rows_with_their_ids(
+    people: Pseudonyms, tables: Mapping[str, Rows], policy: Policy
+) -> dict[str, NDArray[np.bool_]]:
+    """A later policy may name no person, and still store the ids."""
+    found = {}
+    for name, table in tables.items():
+        spec = policy.tables[name]
+        for field, column in () if person_array(spec) else spec.columns.items():
+            if column.forbidden and (rows := np.isin(pseudonyms_in(table, field), people)).any():
+                found[name] = rows
+    return found
 
 
 def _people_in(table: Rows, spec: TableSpec) -> Pseudonyms:

@@ -3,7 +3,7 @@
 import functools
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from liop.owner.reading.database import Database, connect
@@ -34,15 +34,15 @@ def first_part(select: str, walk: Callable[[Database, Node], "Walk"]) -> str | N
     return None
 
 
-def main_file(select: str) -> str | None:
-    """The file whose rows a SELECT plainly chooses from, in lower case."""
+def main_file(select: str, joins: Collection[str] = ("LEFT", "SEMI", "ANTI")) -> str | None:
+    """The file whose rows a SELECT plainly chooses from, in lower case: left of these `joins`."""
     try:
         with connect() as database:
             query = _parsed(database, select)
     except _AcrossRowsError:
         return None
     table = query.get("from_table", {})
-    while table.get("join_type") in ("LEFT", "SEMI", "ANTI"):
+    while table.get("join_type") in joins:
         table = table["left"]
     name = table.get("table_name", "").lower()
     steps = {entry["key"].lower() for entry in query["cte_map"]["map"]}

@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -90,6 +90,16 @@ class Shards(contextlib.ExitStack[None]):
     def tables(self, shard: int) -> Mapping[str, Rows]:
         return self.public | {name: self._table(name, shard) for name in self._by_person}
 
+    def heaps(
+        self, name: str, make: Callable[[Rows], Arrays], names: Sequence[str]
+    ) -> Iterator[Arrays]:
+        """Arrays of 64 bits that are made from a table, heap by heap of the first of them."""
+        with contextlib.closing(Spill(self._folder, dict.fromkeys(names, 8), self.count)) as spill:
+            for shard in range(self.count):
+                cells = make(self._table(name, shard))
+                spill.add(cells, cells[names[0]])
+            yield from map(spill.take, range(self.count))
+
     def _spill(self, widths: Mapping[str, int]) -> Spill:
         spill = Spill(self._folder, widths, self.count)
         self.callback(spill.close)
@@ -115,13 +125,13 @@ class Shards(contextlib.ExitStack[None]):
     def _pairs(self, name: str, key: str) -> Iterator[tuple[links.Pseudonyms, links.Pseudonyms]]:
         """A table's keys and their people, heap by heap of the keys."""
         person = str(person_array(self._dataset.tables[name]))
-        with contextlib.closing(Spill(self._folder, {key: 8, person: 8}, self.count)) as pairs:
-            for shard in range(self.count):
-                cells = self._by_person[name].take(shard)
-                named = cells[key] != 0  # rows without a key would all fall on one heap
-                pairs.add({one: cells[one][named] for one in (key, person)}, cells[key][named])
-            for heap in map(pairs.take, range(self.count)):
-                yield heap[key], heap[person]
+
+        def named(table: Rows) -> Arrays:
+            """Rows without a key would all fall on one heap."""
+            has_key = links.pseudonyms_in(table, key) != 0
+            return {one: links.pseudonyms_in(table, one)[has_key] for one in (key, person)}
+
+        return ((heap[key], heap[person]) for heap in self.heaps(name, named, (key, person)))
 
     def _link(self, name: str) -> None:
         link = self._dataset.tables[name].belongs_to

@@ -1,7 +1,10 @@
 """Fills the shards from the owner's files."""
 
+from functools import partial
+
 from liop.owner.folding.carrying import Contents
 from liop.owner.folding.rows import fingerprint
+from liop.owner.listed_twice import id_columns_of, ids_and_rows, judge_heaps
 from liop.owner.notes import Notes
 from liop.owner.reading import SourceOptions, read_table, stored_options
 from liop.owner.reading.options import NoRowsError
@@ -49,6 +52,10 @@ def read_into(
     if emptied and len(emptied) == len(shards.room):
         raise emptied[0]
     warnings += shards.finish()
+    for name in shards.room:
+        if columns := id_columns_of(policy, name):
+            marked = partial(ids_and_rows, spec=policy.tables[name], columns=columns)
+            judge_heaps(shards.heaps(name, marked, ("ids", "rows")), name, columns)
     origins = {name: fingerprint(table, policy, name) for name, table in shards.public.items()}
     origins |= {name: shards.fingerprint(name) for name in shards.room}
     return Contents({}, Notes(sources=sources, origins=origins), warnings)

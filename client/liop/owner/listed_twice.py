@@ -1,0 +1,57 @@
+"""Where each row is one person, somebody whom one file lists twice would count as two people."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from liop.owner.drafting.names import is_own_id_of_person
+from liop.owner.folding.rows import Rows, compared_arrays, marks_of
+from liop.owner.links import Pseudonyms, pseudonyms_in
+from liop_protocol.errors import InputError
+from liop_protocol.stored.dataset import TableSpec
+from liop_protocol.stored.policy import Policy
+from liop_protocol.stored.table import MISSING_PSEUDONYM
+
+# From here on `liop init` has told the owner that the ids recur, and that was no slip.
+_ROWS_PER_ID_BY_DESIGN = 1.5
+
+
+def id_columns_of(policy: Policy, name: str) -> list[str]:
+    spec = policy.tables[name]
+    if not (spec.each_row_is_one_person and policy.has_mode("private")):
+        return []
+    return [one for one in spec.columns if spec.columns[one].forbidden and is_own_id_of_person(one)]
+
+
+def ids_and_rows(table: Rows, spec: TableSpec, columns: list[str]) -> dict[str, Pseudonyms]:
+    """Hashes of the ids and of all cells, for each row that has an id."""
+    has_id = np.any([pseudonyms_in(table, one) != MISSING_PSEUDONYM for one in columns], axis=0)
+    return {
+        "ids": marks_of(table, spec, columns)[has_id],
+        "rows": marks_of(table, spec, compared_arrays(spec))[has_id],
+    }
+
+
+def require_each_once(tables: Mapping[str, Rows], policy: Policy) -> None:
+    for name, table in tables.items():
+        if columns := id_columns_of(policy, name):
+            judge_heaps([ids_and_rows(table, policy.tables[name], columns)], name, columns)
+
+
+def judge_heaps(heaps: Iterable[Mapping[str, Pseudonyms]], name: str, columns: list[str]) -> None:
+    """The rows of one id lie in one heap."""
+    rows = ids = different = 0
+    for heap in heaps:
+        rows += heap["ids"].size
+        ids, different = ids + _distinct(heap["ids"]), different + _distinct(heap["rows"])
+    if rows > ids and (rows > different or rows < _ROWS_PER_ID_BY_DESIGN * ids):
+        raise InputError(
+            f"each row of {name} is meant to be one person, and {rows - ids:,} of them have the "
+            f"{columns[0]!r} of another, so those people would count twice. Remove such rows, or "
+            f'put person = "{columns[0]}" in the place of `each_row_is_one_person`. If that column '
+            "does not say whose row it is, leave it out of the policy"
+        )
+
+
+def _distinct(marks: Pseudonyms) -> int:
+    return min(marks.size, 1) + int(np.count_nonzero(np.diff(np.sort(marks))))
