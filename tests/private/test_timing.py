@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import functools
+import hashlib
 import time
 
 import pytest
@@ -216,3 +218,22 @@ async def test_a_row_gets_the_time_of_a_miss_among_many_totals(pool, steps):
 
     few, *many = [await fuel(groups) for groups in (8, 10_000, 16_384)]
     assert min(many) - few > 600  # a miss of every cache is not hidden by the next row
+
+
+async def test_padding_lets_other_threads_in_as_often_after_any_work(monkeypatch):
+    """Each time costs a wait under load, which the end of an overrun would show."""
+    calls, pbkdf2 = [], hashlib.pbkdf2_hmac
+    monkeypatch.setattr(hashlib, "pbkdf2_hmac", lambda *one: calls.append(pbkdf2(*one)))
+
+    def working(seconds):
+        start = time.thread_time()
+        while time.thread_time() < start + seconds:
+            pass
+
+    counts = set()
+    for seconds in (0, 0.02, 0.05):
+        await deadline.busy_for(0.04, functools.partial(working, seconds), in_python=False)
+        counts.add(len(calls))
+        calls.clear()
+    assert len(counts) == 1
+    assert min(counts) > 0

@@ -53,6 +53,7 @@ _PROBES, _PROBE_TURNS = 15, 200_000
 _TURN_ALONE_NS, _TURN_SHARED_NS = 2.5, 5.2
 _PROBE_WAIT_SECONDS = 60
 _TIMER_SLACK_SECONDS = 0.002
+_PADDING_CALLS, _SLOWEST_ROUND_SECONDS, _MOST_ROUNDS = 12, 2e-5, 2**31 - 1
 # The work uses all its processor time, and the clock runs on while other work has the core. Long
 # work is sure to meet some, and its overrun costs more, so it gets more room.
 _HEADROOM, _LONG_SECONDS, _LONG_HEADROOM = 0.1, 0.1, 0.5
@@ -143,10 +144,16 @@ async def busy_for(seconds: float, work: Callable[[], T], *, in_python: bool = T
     """Uses so much processor time, or other requests would be served sooner once the work ended."""
 
     def padded() -> T:
-        start, result = time.thread_time(), work()
-        while time.thread_time() < start + seconds:
-            # Like wasm, hashing a long text lets other threads run.
-            hashlib.sha256(bytes(0 if in_python else 2**17))
+        end, result, each = time.thread_time() + seconds, work(), _SLOWEST_ROUND_SECONDS
+        # Like wasm, hashing lets other threads run. Each call may then wait for its turn again, so
+        # their number is fixed, and each takes half of the time that is left.
+        for _ in range(0 if in_python else _PADDING_CALLS):
+            start = time.thread_time()
+            rounds = max(1, min(int((end - start) / 2 / each), _MOST_ROUNDS))
+            hashlib.pbkdf2_hmac("sha256", b"", b"", rounds)
+            each = (time.thread_time() - start) / rounds or each
+        while time.thread_time() < end:
+            pass
         return result
 
     return await asyncio.to_thread(padded)
