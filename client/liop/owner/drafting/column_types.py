@@ -19,6 +19,7 @@ NEARLY_DATE = matches(
     r"|\d\d? ?\pL{3}\.? ?\d{2,4}"
     r"|\d\d?\.? \pL+\.? \d{4}|\pL+\.? \d\d?(\pL\pL)?,? \d{4}|\d{4}年\d+月\d+日)([ T,].*)?",
 )
+YES_OR_NO = "lower(value) IN ('true', 'false', 'yes', 'no')"
 _PART_OF_A_DATE = matches("cell", r"\d{4}[./-]\d\d?|(\d\d?|\pL{3})[ ./-](19|20)\d\d")
 _FITS: dict[ColumnType, str] = {
     "integer": "is_whole",
@@ -90,7 +91,7 @@ def _declared(cells: Cells, index: int, kind: ColumnType) -> Typed:
 
 def _guessed(cells: Cells, index: int) -> Typed:
     name = cells.source.names[index]
-    if cells.share(index, "lower(value) IN ('true', 'false', 'yes', 'no')").is_all:
+    if cells.share(index, YES_OR_NO).is_all:
         return Typed("boolean")
     numbers, moments = (cells.share(index, _FITS[kind]) for kind in ("decimal", "timestamp"))
     if names.is_code(name) and not (moments.is_all and not numbers.rows):

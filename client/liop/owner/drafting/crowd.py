@@ -126,9 +126,12 @@ class Crowd:
         totals = tuple(self.cells.share(index, condition).rows for condition in conditions)
         return self._counts(index, totals, [f"({one}) IS TRUE" for one in conditions])
 
-    def holders(self, index: int) -> int:
-        """The people who have any value."""
-        query = f"SELECT count(DISTINCT person) FROM {self._rows} WHERE c{index} IS NOT NULL"
+    def holders(self, index: int, condition: str = "true") -> int:
+        """The people who have a `value` that meets it."""
+        query = (
+            f"SELECT count(DISTINCT person) FROM (SELECT person, c{index} AS value FROM "
+            f"{self._rows}) WHERE value IS NOT NULL AND ({condition})"
+        )
         return int(self._run(query)[0][0])
 
     def has_any(self, index: int, condition: str) -> bool:

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from liop.owner.drafting import identifiers, names
 from liop.owner.drafting.cells import MOST, Cells
-from liop.owner.drafting.column_types import Typed, column_types
+from liop.owner.drafting.column_types import YES_OR_NO, Typed, column_types
 from liop.owner.drafting.conventions import doubts_about_conventions, learn_conventions, prepare
 from liop.owner.drafting.crowd import Crowd
 from liop.owner.drafting.doubts import ask, questions
@@ -300,6 +300,13 @@ def _outvoted(table: Opened, crowd: Crowd, index: int) -> str:
     is_settled = cells.source.own(table.told_types, index) or names.is_identifier(name)
     if is_settled or table.types[index].kind != "text":
         return ""
+    if _is_one_stray_among_yes_and_no(crowd, index):
+        row = cells.share(index, YES_OR_NO).first_other_row or 0
+        return (
+            f"{cells.source.place(row)}, column {name!r}: everybody else has yes or no here, and "
+            f"the type would show that somebody has not. Mend that, give --missing-in "
+            f"'{name}=WORD', or give --type '{name}=category' if you would have declared that"
+        )
     if crowd.part(index, "moment IS NOT NULL") >= 0.9:
         what, is_forbidden = "dates", identifiers.is_named_birth_date(crowd, index)
     elif crowd.part(index, "number IS NOT NULL") >= 0.9 and not names.is_label(name):
@@ -312,6 +319,12 @@ def _outvoted(table: Opened, crowd: Crowd, index: int) -> str:
         f"{cells.source.place(row)}, column {name!r}: nearly all people have {what} here. Mend the "
         f"other cells; --type '{name}=text' takes the column as it is"
     )
+
+
+def _is_one_stray_among_yes_and_no(crowd: Crowd, index: int) -> bool:
+    if not crowd.cells.share(index, YES_OR_NO).rows:
+        return False
+    return crowd.holders(index, f"NOT {YES_OR_NO}") == 1 and crowd.holders(index) > _FEW_ROWS
 
 
 def _column(

@@ -1,4 +1,4 @@
-"""A column's name is public, so one person's record must not bring it."""
+"""A column's name and type are public, so one person's record must not bring them."""
 
 import json
 
@@ -23,3 +23,16 @@ def test_a_key_that_one_person_has_stops_the_draft(tmp_path, value, select):
 def test_a_key_that_is_declared_or_shared_is_a_column():
     assert "viral_load" in liop.draft_policy(records(1), types={"viral_load": "integer"})
     assert "viral_load" in liop.draft_policy(records(20))
+
+
+def test_one_persons_third_answer_does_not_make_a_category_of_yes_and_no():
+    def draft(strays, **flags):
+        answers = ["refused"] * strays + ["yes", "no"] * 100
+        rows = [{"patient_id": f"P{n}", "hiv": one} for n, one in enumerate(answers)]
+        return liop.draft_policy(rows, **flags)
+
+    with pytest.raises(liop.InputError, match="row 1, column 'hiv': everybody else has yes or no"):
+        draft(1)
+    assert '"boolean"' in draft(0)
+    assert '"category"' in draft(2)
+    assert '"category"' in draft(1, types={"hiv": "category"})
