@@ -1,6 +1,7 @@
 """A column's name and type are public, so one person's record must not bring them."""
 
 import json
+import tomllib
 
 import pytest
 
@@ -36,3 +37,16 @@ def test_one_persons_third_answer_does_not_make_a_category_of_yes_and_no():
     assert '"boolean"' in draft(0)
     assert '"category"' in draft(2)
     assert '"category"' in draft(1, types={"hiv": "category"})
+
+
+def test_nor_does_a_key_that_is_taken_for_an_id():
+    rows = records(0)
+    rows[0]["prison_id"] = "X123"
+    with pytest.raises(liop.InputError, match="at most one person.*'prison_id'"):
+        liop.draft_policy(rows, person="patient_id")
+
+
+def test_the_first_record_does_not_decide_the_order_of_columns():
+    rows = [row | ({"smokes": 3} if n % 2 else {"load": 5}) for n, row in enumerate(records(0))]
+    orders = [list(tomllib.loads(liop.draft_policy(one))["columns"]) for one in (rows, rows[1:])]
+    assert orders[0] == orders[1]

@@ -53,6 +53,11 @@ class Opened:
     # Each file before its missing values were known, which `options` was learned from.
     files: dict[str, Cells]
 
+    @property
+    def is_ordered_by_rows(self) -> bool:
+        """Whether the first rows decide the order of its columns."""
+        return any(one.source.optional_keys is not None for one in self.files.values())
+
     @cached_property
     def stems(self) -> list[str]:
         return names.stems(self.cells.source.names)
@@ -149,7 +154,7 @@ def understand_columns(
         return {index: "forbidden" if column.identifies else (column.is_free_text, is_code)}
 
     if private:
-        ask(_own_key(table, crowd, index) for index in cells.indexes if index not in settled)
+        ask(_own_key(table, crowd, index) for index in cells.indexes)
         ask(_outvoted(table, crowd, index) for index in cells.indexes if index not in settled)
         what = partial(_tier_in_doubt, table)
         ask(one for index in cells.indexes for one in questions(partial(tier, index), what))
@@ -283,7 +288,9 @@ def _is_identifier_anyway(cells: Cells, index: int) -> bool:
 def _own_key(table: Opened, crowd: Crowd, index: int) -> str:
     """Asks if a column may be there only because one person's records have that key."""
     cells, name = table.cells, table.cells.source.names[index]
-    optional = {folded(key) for one in table.files.values() for key in one.source.optional_keys}
+    optional = {
+        folded(key) for one in table.files.values() for key in one.source.optional_keys or ()
+    }
     told = cells.source.own(table.told_types, index)
     if told or folded(cells.source.headings[index]) not in optional:
         return ""

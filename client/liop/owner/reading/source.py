@@ -39,8 +39,8 @@ class Source:
     skipped_rows: int = 0
     is_trimmed: bool = False
     may_be_empty: bool = False
-    # The headings that only some rows have as a key, as in JSON.
-    optional_keys: Collection[str] = ()
+    # If each row names its own fields, as in JSON: the headings that only some rows have.
+    optional_keys: Collection[str] | None = None
 
     @cached_property
     def names(self) -> list[str]:
