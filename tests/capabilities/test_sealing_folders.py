@@ -102,10 +102,8 @@ def test_a_folder_may_hold_the_table_only_if_all_of_it_is_sealed(logs, text, sel
         gzip.compress(b"ssn\tage\n7\t30\n", mtime=0),
         "ssn,age\n7,30\n".encode("utf-16"),
         None,
-        b"7,30\n",
-        gzip.compress(b'"7;a";30\n8;\n9;31\n"1', mtime=0),
     ],
-    ids=["csv", "titled", "growing", "packed", "wide", "parquet", "bare", "bare and growing"],
+    ids=["csv", "titled", "growing", "packed", "wide", "parquet"],
 )
 def test_a_folder_holds_no_other_file_with_a_forbidden_column(logs, content):
     policy = logs.parent / "policy.toml"
@@ -114,8 +112,7 @@ def test_a_folder_holds_no_other_file_with_a_forbidden_column(logs, content):
     sealing = [{"ssn": "1", "age": 30}], policy, KEY, logs.parent / "bundle"
     (logs / "app.log").write_text("SELECT ssn, age FROM people\n1,2\n")
     (logs / "ages.csv").write_text("age\n30\n")
-    (logs / "towns.csv").write_text("town,people\nBonn,30\n")
-    (logs / "sizes.csv").write_text("1,2,3\n4,5,6\n")
+    (logs / "access.log").write_text("/index.html,200\n")
     (logs / "broken").write_bytes(b"PK\x03\x04\xff")
     assert liop.seal(*sealing).rows == 1
     if content:
@@ -123,4 +120,32 @@ def test_a_folder_holds_no_other_file_with_a_forbidden_column(logs, content):
     else:
         duckdb.sql("SELECT 7 AS ssn, 30 AS age").write_parquet(str(logs / "old" / "fed.1"))
     with pytest.raises(InputError, match="fed.1, which logic must not read"):
+        liop.seal(*sealing)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"7,1,30\n", gzip.compress(b'"7;a";1;30\n8;;\n9;2;31\n"1', mtime=0)],
+    ids=["plain", "growing"],
+)
+def test_nor_one_that_has_such_rows_and_no_header(logs, content):
+    policy = logs.parent / "policy.toml"
+    hidden = 'ssn = { type = "text", tier = "forbidden" }\nward = { type = "integer" }\nage ='
+    policy.write_text(policy.read_text().replace("age =", hidden))
+    sealing = [{"ssn": "1", "ward": 1, "age": 30}], policy, KEY, logs.parent / "bundle"
+    (logs / "towns.csv").write_text("town,wards,people\nBonn,3,30\n")
+    (logs / "sizes.csv").write_text("1,2,3,4\n4,5,6,7\n")
+    assert liop.seal(*sealing).rows == 1
+    (logs / "fed.1").write_bytes(content)
+    with pytest.raises(InputError, match="fed.1, which logic must not read"):
+        liop.seal(*sealing)
+
+
+def test_nor_one_with_the_tables_columns_and_more(logs):
+    sealing = [{"age": 30}], logs.parent / "policy.toml", KEY, logs.parent / "bundle"
+    (logs / "ages.csv").write_text("age\n30\n")
+    (logs / "notes.txt").write_text("What counts:\nage\n")
+    assert liop.seal(*sealing).rows == 1
+    (logs / "fed.csv").write_text("ssn,age\n7,30\n")
+    with pytest.raises(InputError, match="fed.csv, which logic must not read"):
         liop.seal(*sealing)

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+from msgspec.structs import replace
 
 import liop
 from liop.connection.sessions import Session
@@ -420,8 +421,7 @@ def test_a_seal_lists_nobody_twice(tmp_path, shards):
         with pytest.raises(liop.InputError, match='count twice.*person = "patient_id"'):
             seal(rows)
     assert seal(patients(["a", None, None], [1, 1, 1])).rows == 3
-    # The owner has heard from `liop init` that these are no people's rows.
-    assert seal(patients("ababab", range(6))).rows == 6
+    assert any("people are not" in one for one in seal(patients("ababab", range(6))).warnings)
 
 
 def test_nor_does_a_delivery(tmp_path):
@@ -431,4 +431,39 @@ def test_nor_does_a_delivery(tmp_path):
     ):
         for way in (feed.append, feed.replace):
             with pytest.raises(liop.InputError, match="2 of them have the 'patient_id' of another"):
-                way(patients("bc", range(2)) * 2)
+                way(patients("bcbc", range(4)))
+
+
+def test_ids_that_recur_by_design_may_be_fed_and_folded(tmp_path):
+    with SimulatedNode(patients("ababab", range(6)), WITH_IDS, tmp_path) as node:
+        liop.fold(node.owner_profile, WITH_IDS, node.bundle)
+        node.unlock()
+        with liop.Feed(node.owner_profile) as feed:
+            assert feed.append(patients("cdec", range(10, 14))).rows == 4
+
+
+def test_a_first_private_tool_gets_nobody_twice(tmp_path):
+    screened = replace(WITH_IDS, tools=screened_policy().tools)
+    with (
+        SimulatedNode(patients("abca", [1, 2, 3, 1]), screened, tmp_path) as node,
+        pytest.raises(liop.InputError, match="1 of them have the 'patient_id' of another"),
+    ):
+        liop.fold(node.owner_profile, WITH_IDS, node.bundle)
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_pipe_stores_the_lines_before_a_repeated_id(node, feed, is_first):
+    pieces = [b"host,load,note\nh3,3,z\n", b"h4,4,z\n", b"h5,5,z\n", b"h1,6,z\n", b"h7,7,z\n"]
+
+    class Source(io.RawIOBase):
+        def read(self, _):
+            if len(pieces) == 4 and not (is_first or one.stored_rows):
+                return b"\n"
+            return pieces.pop(0) if pieces else b""
+
+    with (
+        liop.Feed(node.owner_profile, every_seconds=0.5) as one,
+        pytest.raises(liop.InputError, match="the 'host' of 1 of these"),
+    ):
+        list(one.pipe(Source()))
+    assert rows_in(node) == 5

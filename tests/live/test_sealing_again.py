@@ -3,6 +3,7 @@
 import contextlib
 
 import pytest
+from msgspec.structs import replace
 
 import liop
 from liop.connection.arrays import read_array
@@ -12,6 +13,7 @@ from liop.owner.feeding import following
 from liop.owner.feeding.sending import Sender
 from liop.owner.folding.lookups import lookups_of, require_as_sealed
 from liop.owner.notes import Notes
+from liop.owner.reading.bringing_file import bringing_files
 from liop_simulator.node import SimulatedNode
 from tests.support.live import parse_policy, start_afresh
 from tests.support.private import private_policy
@@ -249,17 +251,20 @@ def test_an_empty_lookup_file_lists_nobody(clinic):
         "SELECT who, cost FROM consent JOIN patients USING (who)",
         "SELECT who, cost FROM consent LEFT JOIN patients USING (who)",
         "SELECT who, cost + 0 AS cost FROM patients JOIN consent USING (who)",
+        "SELECT p.who, p.day AS cost FROM consent c JOIN patients p USING (who)",
+        "SELECT who, c.day + cost AS cost FROM patients LEFT JOIN consent c USING (who)",
+        "WITH yes AS (SELECT who FROM consent) SELECT p.* FROM yes JOIN patients p USING (who)",
     ],
 )
 def test_a_list_of_people_must_not_differ_whatever_the_table_is_called(tmp_path, table, select):
     text = f'{HEAD}[tables.{table}]\nperson = "who"\n{COSTS}source.select = "{select}"'
     policy, files = parse_policy(text), [tmp_path / "consent.csv", tmp_path / "patients.csv"]
     files[0].write_text("who,day\na,1\n")
-    files[1].write_text("who,cost\na,1\n")
+    files[1].write_text("who,cost,day\na,1,1\n")
     notes = Notes(sources={}, lookups=lookups_of(files, policy, None))
-    files[1].write_text("who,cost\nb,2\n")
+    files[1].write_text("who,cost,day\nb,2,1\n")
     require_as_sealed(files, policy, notes)
-    files[1].write_text("who,cost\na,1\n")
+    files[1].write_text("who,cost,day\na,1,1\n")
     files[0].write_text("who,day\nb,1\n")
     with pytest.raises(liop.InputError, match="consent.csv differs"):
         require_as_sealed(files, policy, notes)
@@ -276,3 +281,37 @@ def test_an_old_policy_does_not_choose_the_fed_rows(clinic):
         assert feed.append([file]).rows == 1
     with liop.Feed(profile, policy=old, options=options) as feed:
         assert feed.append({"visits": file}).rows == 2
+
+
+@pytest.mark.parametrize(
+    ("other", "rows_each", "bringing"),
+    [("patients", 9, {"visits"}), ("patients", 1, set()), ("consent", 9, set())],
+)
+def test_where_both_files_of_a_join_give_columns_none_is_guessed(
+    tmp_path, other, rows_each, bringing
+):
+    files = {name: tmp_path / f"{name}.csv" for name in (other, "visits")}
+    files[other].write_text("who,age\na,1\n")
+    files["visits"].write_text("who,cost\na,1\n")
+    spec = replace(parse_policy(BOTH).tables["visits"], max_rows_per_person=rows_each)
+    select = f"SELECT who, age + cost AS cost FROM {other} JOIN visits USING (who)"
+    assert bringing_files(files, spec, liop.SourceOptions(select=select)) == bringing
+
+
+def test_a_list_may_change_by_those_who_withdraw(clinic):
+    policy, names = BOTH + OPT_OUT.format("visits"), "people visits optout"
+    clinic.write("people", 1, 2)
+    clinic.start(policy, names)
+    with clinic.feed() as feed:
+        feed.append({"visits": [clinic.write("visits", 2, 3), *clinic.files("optout")]})
+    clinic.write("visits", 1)
+    clinic.write("people", 1)
+    clinic.write("optout", 9, 2)
+    (ids := clinic.folder / "ids").write_text("p2\n")
+    folding = clinic.node.owner_profile, parse_policy(policy), clinic.node.bundle
+    with pytest.raises(liop.InputError, match="only in people who withdraw"):
+        liop.fold(*folding, without=ids)
+    liop.fold(*folding, without=ids, unsafe_ignore_changed_files=True)
+    clinic.node.unlock()
+    clinic.seal(policy, names, unsafe_forget_withdrawn=True)
+    assert clinic.served() == [1, 3]

@@ -272,7 +272,20 @@ def test_a_replacement_of_every_table_leaves_nobodys_rows_either(feed):
 @pytest.mark.slow
 def test_people_may_leave_a_table_that_lists_only_some(feed):
     feed.replace(DATA | visits(1, 2))
-    assert feed.replace(DATA | visits(1, 3) | labs(1)).table_rows == 7
+    notes = feed.replace(DATA | visits(1, 3) | labs(1)).warnings
+    assert "no longer in visits still have 1 rows of people" in notes[-1]
+
+
+def test_a_few_strangers_in_another_table_do_not_hide_who_leaves():
+    def read(data):
+        return {
+            name: read_table(rows, POLICY, pseudonym_key=bytes(32), table=name)[0]
+            for name, rows in data.items()
+        }
+
+    old = people(*range(1, 21)) | visits(*range(1, 22))
+    with pytest.raises(liop.InputError, match="1 rows of visits of people who leave people"):
+        list(review(read(old | people(*range(2, 21))), read(old), POLICY.dataset))
 
 
 @pytest.fixture(scope="module", params=[PRIVATE, SCREENED], ids=["private", "screened"])
@@ -325,8 +338,10 @@ def test_a_pipe_goes_on_without_somebody_who_withdrew(lacking):
     feed = lacking[0]
     rows, notes = piped(feed, "visits", "visit,who\n5,2\n6,1\n")
     assert (rows, "left out 1 rows of visits" in notes[-1]) == (1, True)
+    rows, notes = piped(feed, "labs", "test,visit\n15,5\n16,6\n")
+    assert (rows, "left out 1 rows of labs" in notes[-1]) == (1, True)
     with pytest.raises(liop.InputError, match="reaches no person"):
-        piped(feed, "labs", "test,visit\n15,5\n")
+        feed.append({"labs": [{"test": 15, "visit": 5}]})
 
 
 @pytest.mark.slow

@@ -34,7 +34,7 @@ def register(commands: Commands) -> None:
     fold.add_argument(
         "--unsafe-ignore-changed-files",
         action="store_true",
-        help="keep the rows in service although the file that they were sealed from has changed, "
+        help="keep the rows in service although a file that they were sealed from has changed, "
         "or the rows that they belong to are gone",
     )
     fold.set_defaults(handler=_fold)

@@ -12,7 +12,7 @@ from liop_protocol.stored.dataset import TableSpec
 from liop_protocol.stored.policy import Policy
 from liop_protocol.stored.table import MISSING_PSEUDONYM
 
-# From here on `liop init` has told the owner that the ids recur, and that was no slip.
+# From here on the ids recur by design, and the owner is told what that means.
 _ROWS_PER_ID_BY_DESIGN = 1.5
 
 
@@ -32,25 +32,46 @@ def ids_and_rows(table: Rows, spec: TableSpec, columns: list[str]) -> dict[str, 
     }
 
 
-def require_each_once(tables: Mapping[str, Rows], policy: Policy) -> None:
-    for name, table in tables.items():
-        if columns := id_columns_of(policy, name):
-            judge_heaps([ids_and_rows(table, policy.tables[name], columns)], name, columns)
+def with_recurring_ids(tables: Mapping[str, Rows], policy: Policy) -> tuple[str, ...]:
+    """For a seal: the tables whose ids recur by design. It raises if they do by a slip."""
+    return tuple(
+        name
+        for name, table in tables.items()
+        if (columns := id_columns_of(policy, name))
+        and do_ids_recur([ids_and_rows(table, policy.tables[name], columns)], name, columns)
+    )
 
 
-def judge_heaps(heaps: Iterable[Mapping[str, Pseudonyms]], name: str, columns: list[str]) -> None:
+def do_ids_recur(heaps: Iterable[Mapping[str, Pseudonyms]], name: str, columns: list[str]) -> bool:
     """The rows of one id lie in one heap."""
     rows = ids = different = 0
     for heap in heaps:
         rows += heap["ids"].size
         ids, different = ids + _distinct(heap["ids"]), different + _distinct(heap["rows"])
     if rows > ids and (rows > different or rows < _ROWS_PER_ID_BY_DESIGN * ids):
-        raise InputError(
-            f"each row of {name} is meant to be one person, and {rows - ids:,} of them have the "
-            f"{columns[0]!r} of another, so those people would count twice. Remove such rows, or "
-            f'put person = "{columns[0]}" in the place of `each_row_is_one_person`. If that column '
-            "does not say whose row it is, leave it out of the policy"
-        )
+        raise _listed_twice(name, columns, rows - ids)
+    return rows > ids
+
+
+def recurring_note(name: str) -> str:
+    return f"the ids of {name} recur, so its rows are protected and people are not; name a `person`"
+
+
+def require_each_once(table: Rows, policy: Policy, name: str) -> None:
+    """For a delivery to a table whose ids did not recur at the seal."""
+    if columns := id_columns_of(policy, name):
+        ids = ids_and_rows(table, policy.tables[name], columns)["ids"]
+        if count := ids.size - _distinct(ids):
+            raise _listed_twice(name, columns, count)
+
+
+def _listed_twice(name: str, columns: list[str], count: int) -> InputError:
+    return InputError(
+        f"each row of {name} is meant to be one person, and {count:,} of them have the "
+        f"{columns[0]!r} of another, so those people would count twice. Remove such rows, or "
+        f'put person = "{columns[0]}" in the place of `each_row_is_one_person`. If that column '
+        "does not say whose row it is, leave it out of the policy"
+    )
 
 
 def _distinct(marks: Pseudonyms) -> int:

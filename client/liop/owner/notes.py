@@ -42,6 +42,8 @@ class Notes(Record, frozen=True, kw_only=True):
     fed_tables: tuple[str, ...] = ()
     # Those whose rows a window may have chosen, whatever window they have now.
     filled_windows: tuple[str, ...] = ()
+    # Those whose rows are said to be one person each, although their ids recur by design.
+    recurring_ids: tuple[str, ...] = ()
     bookmarks: tuple[Bookmark, ...] = ()
     # As in the bundle's secrets, which the node does not show.
     folded: dict[str, Count] = {}
@@ -82,6 +84,7 @@ def encode_notes(notes: Notes) -> bytes:
         notes,
         fed_tables=(),
         filled_windows=(),
+        recurring_ids=(),
         bookmarks=(),
         followed={},
         withdrawn=room,

@@ -135,7 +135,7 @@ def _read(
 ) -> "Contents":
     extras.require("owner", "duckdb")
     from liop.owner.folding import carrying, lookups, rows  # NumPy is slow to import
-    from liop.owner.listed_twice import require_each_once
+    from liop.owner.listed_twice import recurring_note, with_recurring_ids
 
     # First, so that a file which changes meanwhile counts as changed at the next seal.
     others = lookups.lookups_of(data, policy, options)
@@ -146,11 +146,17 @@ def _read(
         cut = read_into(shards, data, policy, owner, options)
         return carrying.Contents({}, replace(cut.notes, lookups=others), cut.warnings)
     read = read_tables(data, policy, owner, options)
-    require_each_once(read.tables, policy)
+    recurring = with_recurring_ids(read.tables, policy)
     origins = {name: rows.fingerprint(table, policy, name) for name, table in read.tables.items()}
     counts = carrying.counted(read.tables)
-    notes = Notes(sources=read.sources, origins=origins, origin_rows=counts, lookups=others)
-    return carrying.Contents(read.tables, notes, read.warnings)
+    notes = Notes(
+        sources=read.sources,
+        origins=origins,
+        origin_rows=counts,
+        lookups=others,
+        recurring_ids=recurring,
+    )
+    return carrying.Contents(read.tables, notes, [*read.warnings, *map(recurring_note, recurring)])
 
 
 def _with_fed_rows(
@@ -346,7 +352,7 @@ class _Draft(contextlib.ExitStack[None]):
         self._hashes = {name: hashlib.sha256(one).digest() for name, one in self._folders.items()}
 
     def require_sources_outside(self, contents: "Contents") -> None:
-        from liop.owner.folding.lookups import require_outside_folders
+        from liop.owner.folding.outside_folders import require_outside_folders
 
         require_outside_folders(contents.notes, self._policy)
 

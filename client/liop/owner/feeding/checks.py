@@ -22,6 +22,8 @@ class Check:
 
     run: Callable[[Read], None] = lambda _: None
     seconds: float = 0
+    # Once `run` has raised: does so for any part of those rows that has the fault, and notes none.
+    search: Callable[[Read], None] = lambda _: None
 
 
 UNCHECKED = Check()
@@ -49,21 +51,28 @@ class Checker:
 
         def check(read: Read) -> None:
             if name in read.tables and read.tables[name].rows:
+                self._require_each_once(read, name)
                 known.take_in(read.tables[name], self.policy(), was_sent)
                 refuse_sealed_people(read, self.policy(), self.chain())
 
+        def search(read: Read) -> None:
+            if name in read.tables:
+                self._require_each_once(read, name)
+                known.refuse_plain_repeats(read.tables[name])
+
         manifest = self.chain().manifest
-        return Check(
-            check, schedule.comparing_seconds(manifest, name) * manifest.has_mode("private")
-        )
+        seconds = schedule.comparing_seconds(manifest, name) * manifest.has_mode("private")
+        return Check(check, seconds, search)
 
     def within_a_replacement(self, name: str) -> Check:
+        seconds = schedule.comparing_seconds(self.chain().manifest, name)
+        return Check(functools.partial(self._require_each_once, name=name), seconds)
+
+    def _require_each_once(self, read: Read, name: str) -> None:
         from liop.owner.listed_twice import require_each_once  # NumPy is slow to import
 
-        return Check(
-            lambda read: require_each_once({name: read.tables[name]}, self.policy()),
-            schedule.comparing_seconds(self.chain().manifest, name),
-        )
+        if not ((notes := self.chain().notes) and name in notes.recurring_ids):
+            require_each_once(read.tables[name], self.policy(), name)
 
     def for_related_rows(self) -> Check:
         from liop.owner.feeding import leaving  # NumPy is slow to import

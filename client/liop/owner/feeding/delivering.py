@@ -95,6 +95,7 @@ class Courier:
             "folding.lookups",
             "folding.withdrawing",
             "feeding.later_rows",
+            "listed_twice",
             "feeding.row_by_row",
         ):
             importlib.import_module(f"liop.owner.{module}")
@@ -225,6 +226,7 @@ class Courier:
         *,
         keys: SealedArray,
         replaces: bool = False,
+        is_stream: bool = False,
     ) -> Read:
         """Under a private tool, each of `tables` is part of the result, with rows or without."""
         from liop.owner.folding.lookups import require_as_sealed  # these are slow to import
@@ -234,7 +236,11 @@ class Courier:
         for lot in lots:
             if (notes := self.sender.chain.notes) and not self.allows_changed_lookups:
                 require_as_sealed(lot, policy, notes)
-            read = read_tables(lot, policy, self.owner, sealed=keys, replaces=replaces)
+            # A row of somebody who has withdrawn looks like any other that reaches nobody.
+            drops = is_stream and bool(notes and notes.withdrawn)
+            read = read_tables(
+                lot, policy, self.owner, sealed=keys, replaces=replaces, drops_orphans=drops
+            )
             (require_people_apart if replaces else require_appendable)(policy, read.sources)
             if not read.sources:
                 raise InputError("name the table that has no rows, as in {'visits': []}")
@@ -276,7 +282,8 @@ class Courier:
                         "none of these rows; feed them again"
                     )
                 keys = keys if keys and is_first else self.served_keys()
-                read, read_with = self.read(lots, tables, keys=keys, replaces=replaces), rules
+                read = self.read(lots, tables, keys=keys, replaces=replaces, is_stream=is_stream)
+                read_with = rules
             if self.is_private and not replaces:
                 refuse_sealed_people(read, policy, chain)
             read = _without_withdrawn(read, policy, chain, refuses=not is_stream)

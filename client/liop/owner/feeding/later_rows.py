@@ -4,6 +4,7 @@ A stream makes very many small deliveries, so a likeness must be far rarer here 
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -11,7 +12,6 @@ import numpy as np
 from liop.owner.feeding.in_service import Marks, id_columns, refuse_repeats, repeat_error
 from liop.owner.folding.rows import Rows, marks_of
 from liop.owner.links import pseudonyms_in
-from liop.owner.listed_twice import require_each_once
 from liop_protocol.stored import table as layout
 from liop_protocol.stored.policy import Policy
 
@@ -26,7 +26,8 @@ class KnownRows:
         self, fetch: Callable[[Policy], Sequence[Rows]], policy: Policy, name: str
     ) -> None:
         self._fetch, self._name = fetch, name
-        self._is_first = True
+        # Until the first delivery, which is compared as a file is.
+        self._served: list[Rows] | None = []
         self._runs: dict[str, Marks] = {}
         self._read_table(policy)
 
@@ -34,44 +35,53 @@ class KnownRows:
         self, new: Rows, policy: Policy, was_sent: Callable[[], bool] = lambda: False
     ) -> None:
         """Raises if these rows repeat people. Otherwise they count as stored."""
-        require_each_once({self._name: new}, policy)
         if policy != self._policy:  # a new bundle has come
             self._read_table(policy)
-        if self._is_first:
-            refuse_repeats(new, self._unsorted, policy, self._name, was_sent=was_sent())
-            self._unsorted.append(new)
-            self._is_first = False
+        if self._served is not None:
+            refuse_repeats(new, self._served, policy, self._name, was_sent=was_sent())
         elif self._finding(new):
             # Those rows may have left a window, have been replaced, or never have arrived.
             self._read_table(policy)
-            if finding := self._finding(new):
-                raise repeat_error(finding)
+            self.refuse_plain_repeats(new)
+        if self._served is None:
+            self._runs = {field: self._run(field, marks)[1] for field, marks, _ in self._marks(new)}
+        self._served = None
+        self._unsorted.append(new)
+
+    def refuse_plain_repeats(self, new: Rows) -> None:
+        """It notes nothing, so it can be asked about parts of a delivery."""
+        if finding := self._finding(new):
+            raise repeat_error(finding)
 
     def _read_table(self, policy: Policy) -> None:
         self._policy, self._unsorted = policy, list(self._fetch(policy))
-        self._seen: dict[str, _Seen] = {}
+        self._seen: defaultdict[str, _Seen] = defaultdict(_Seen)
+        if self._served is not None:
+            self._served = self._unsorted[:]
 
     def _finding(self, new: Rows) -> str | None:
         """Sorting waits until now, since most sources deliver only once."""
-        for part in self._unsorted:
-            self._add(part)
-        self._unsorted, runs = [], {}
+        while self._unsorted:
+            self._add(self._unsorted.pop())
         for field, marks, is_key in self._marks(new):
-            seen = self._seen.setdefault(field, _Seen())
-            run, runs[field] = seen.longest_run(self._runs.get(field, marks[:0]), marks)
+            seen = self._seen[field]
             found = np.count_nonzero(seen.has(marks))
             if is_key and seen.all_differ:
                 found += marks.size - np.unique(marks).size
-            if found and ((is_key and seen.all_differ) or seen.is_rare(run)):
+            # The start of a run would pass, and a source's first rows may be a whole old file.
+            elif self._served is not None or not seen.is_rare(self._run(field, marks)[0]):
+                continue
+            if found:
                 whose = f"the {field!r} of " if field else ""
                 return f"{self._name} already has {whose}{found:,} of these {new.rows:,} rows"
-        self._runs = runs
-        self._add(new)
         return None
+
+    def _run(self, field: str, marks: Marks) -> tuple[int, Marks]:
+        return self._seen[field].longest_run(self._runs.get(field, marks[:0]), marks)
 
     def _add(self, rows: Rows) -> None:
         for field, marks, _ in self._marks(rows):
-            self._seen.setdefault(field, _Seen()).add(marks)
+            self._seen[field].add(marks)
 
     def _marks(self, rows: Rows) -> Iterator[tuple[str, Marks, bool]]:
         """Of whole rows under the empty name, and of each forbidden column; and which are keys."""

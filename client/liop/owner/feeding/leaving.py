@@ -18,6 +18,8 @@ Tables = Mapping[str, Rows]
 
 # A table of people may list a few of them twice.
 _PEOPLE_PER_ROW = 0.99
+# It lists only some people if another table has far more.
+_MOST_PEOPLE = 0.8
 WITHDRAWING = "To take people out of every table, use `liop fold --without FILE_OF_IDS`"
 
 
@@ -55,7 +57,7 @@ def review(new: Tables, served: Tables, dataset: Dataset) -> Iterator[str]:
     """
     others = [name for name in served if name not in new]
     for name in filter(served.__contains__, new):
-        _require_gone_from_all(name, new, served, dataset)
+        yield from _review_replaced(name, new, served, dataset)
     left = {name: _stranded(name, new, served, dataset) for name in others}
     for name in filter(served.__contains__, new):
         spec = dataset.tables[name]
@@ -83,18 +85,17 @@ def _leavers(old: Rows, new: Rows, spec: TableSpec) -> tuple[NDArray[Any], NDArr
     return before, np.setdiff1d(before[before != layout.MISSING_PSEUDONYM], people_in(new, spec))
 
 
-def _require_gone_from_all(name: str, new: Tables, served: Tables, dataset: Dataset) -> None:
+def _review_replaced(name: str, new: Tables, served: Tables, dataset: Dataset) -> Iterator[str]:
     """A table that lists only some people, such as those now in hospital, rightly loses them."""
     before, gone = _leavers(served[name], new[name], dataset.tables[name])
     if not (gone.size and is_table_of_people(before, dataset.tables[name])):
         return
-    held = {
-        one: np.isin(people_in(new[one], dataset.tables[one]), gone)
-        for one in new
-        if one in served
-        and np.unique(people_in(served[one], dataset.tables[one])).size <= before.size
-    }
-    if counts := counted(held, held):
+    people = {one: people_in(served[one], dataset.tables[one]) for one in new if one in served}
+    held = {one: np.isin(people_in(new[one], dataset.tables[one]), gone) for one in people}
+    wider = [one for one in people if before.size < _MOST_PEOPLE * np.unique(people[one]).size]
+    if counts := counted(held, wider):
+        yield f"people who are no longer in {name} still have {counts}"
+    if counts := counted(held, [one for one in held if one not in wider]):
         raise InputError(
             f"this delivery has {counts} of people who leave {name}, so nothing was stored. Take "
             f"those rows out too. {WITHDRAWING}. If they should stay, pass "

@@ -14,12 +14,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 
 from liop import limits
-from liop.owner.feeding.checks import Check
+from liop.owner.feeding.checks import UNCHECKED, Check
 from liop.owner.feeding.cutting import Step
 from liop.owner.feeding.delivering import Courier, Delivered, Following
 from liop.owner.feeding.schedule import Schedule, reading_seconds, wait_out
 from liop.owner.reading.options import InMemoryFile
-from liop.owner.tables import SealedArray, TablesData
+from liop.owner.tables import Read, SealedArray, TablesData
 from liop_protocol.errors import InputError, LiopError
 from liop_protocol.stored.batch import Bookmark
 
@@ -127,22 +127,32 @@ class Stream:
         """One more delivery, of all that comes before a wrong row. Then it raises for that one."""
         keys, start = self._courier.served_keys([self._table]), time.monotonic()
         good, fault = self._before_a_fault(self._held[:], keys)
-        if self._courier.is_private:
-            seconds = 2 * self._reading_seconds + self._check.seconds
-            yield from self._send(good, functools.partial(wait_out, start, seconds), keys)
-        elif good:
-            yield from self._send(good, lambda: None, keys)
+        try:
+            yield from self._send_last(good, keys, start)
+        except InputError:
+            held = self._held[: len(good)]
+            good, fault = self._before_a_fault(held, keys, self._check.search)
+            if not (fault and good):
+                raise
+            yield from self._send_last(good, keys, start)
         if fault:
             raise fault
 
+    def _send_last(self, steps: list[Step], keys: SealedArray, start: float) -> Iterator[Delivered]:
+        if self._courier.is_private:
+            seconds = 2 * self._reading_seconds + self._check.seconds
+            yield from self._send(steps, functools.partial(wait_out, start, seconds), keys)
+        elif steps:
+            yield from self._send(steps, lambda: None, keys)
+
     def _before_a_fault(
-        self, steps: list[Step], keys: SealedArray
+        self, steps: list[Step], keys: SealedArray, check: Callable[[Read], None] = UNCHECKED.run
     ) -> tuple[list[Step], InputError | None]:
         """The first steps that can be read together, and what is wrong with the next."""
 
         def fault_in(some: Sequence[Step]) -> InputError | None:
             try:
-                self._courier.read(self._merged(some), keys=keys)
+                check(self._courier.read(self._merged(some), keys=keys, is_stream=True))
             except InputError as error:
                 return error
             return None

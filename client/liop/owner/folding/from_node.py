@@ -14,7 +14,11 @@ from liop.connection.sessions import Session
 from liop.owner.folding.bookmarks import Side, with_bookmarks
 from liop.owner.folding.carrying import Contents, descending_from
 from liop.owner.folding.first_private_tool import filled_windows, require_independent
-from liop.owner.folding.lookups import require_unchanged, with_main_files_checked
+from liop.owner.folding.lookups import (
+    require_unchanged,
+    with_lookups_as_they_are,
+    with_main_files_checked,
+)
 from liop.owner.folding.rows import (
     Rows,
     completed,
@@ -29,6 +33,7 @@ from liop.owner.folding.rows import (
 from liop.owner.folding.sources import changed_key
 from liop.owner.folding.withdrawing import Withdrawal
 from liop.owner.links import check_keys
+from liop.owner.listed_twice import id_columns_of, with_recurring_ids
 from liop.owner.notes import Notes, decode_notes, may_be_of
 from liop.owner.reading import SourceOptions, read_table, stored_options
 from liop.owner.reading.options import NoRowsError
@@ -71,7 +76,10 @@ async def served_contents(session: Session, folding: Folding, shard: int | None 
         raise InputError(f"the policy lacks the table {min(left_out)}, whose rows would be lost")
     position, _ = await session.ask(AskFeed(), FeedPosition)
     notes = decode_notes(position.notes) or Notes(sources={})
-    require_unchanged(notes)
+    if folding.ignores_changed_files:
+        notes = with_lookups_as_they_are(notes)
+    else:
+        require_unchanged(notes)
     sources, warnings = {}, []
     for name in policy.tables:
         given = stored_options(policy, name).to_table()
@@ -123,7 +131,10 @@ async def served_contents(session: Session, folding: Folding, shard: int | None 
     }
     tables = {name: converted(table, name, old, policy) for name, table in served.items()}
     signed = cast(SignedManifest, session.attested.statement.manifest)
+    # Rows that a private tool has had were checked as they came, or let in by a flag.
+    is_checked = all(id_columns_of(old, name) == id_columns_of(policy, name) for name in tables)
     kept = Notes(
+        recurring_ids=notes.recurring_ids if is_checked else with_recurring_ids(tables, policy),
         sources=sources,
         origins=origins,
         fed_tables=tuple(

@@ -1,27 +1,21 @@
 """The files that a table was sealed from. Stored rows cannot pass through them again."""
 
-import glob
 import hashlib
 import os
-from collections.abc import Callable, Iterator
-from itertools import chain
+from collections.abc import Callable
 from pathlib import Path
 
-from liop.owner.folders import holds_secret
+from msgspec.structs import replace
+
 from liop.owner.notes import MAIN_FILE, Lookup, Notes
 from liop.owner.reading import SourceOptions, stored_options
 from liop.owner.reading.across_rows import main_file
-from liop.owner.reading.database import connect
+from liop.owner.reading.bringing_file import bringing_files
 from liop.owner.reading.files import file_errors
-from liop.owner.reading.headings import headings_in, parts, starts_with_rows
-from liop.owner.reading.opening import open_tables, paths_of
+from liop.owner.reading.opening import paths_of
 from liop.owner.reading.options import table_name
-from liop.owner.reading.source import folded
-from liop.owner.reading.workbook import Sheet
 from liop.owner.tables import TablesData, data_by_table, table_for
 from liop_protocol.errors import InputError
-from liop_protocol.stored.dataset import TableSpec
-from liop_protocol.stored.dictionary import Column
 from liop_protocol.stored.policy import Policy
 
 
@@ -58,50 +52,45 @@ def require_as_sealed(data: TablesData, policy: Policy, notes: Notes) -> None:
         files = {table_name(path).lower(): path for path in paths if len(paths) > 1}
         if main := sealed.get(MAIN_FILE):
             sealed = sealed | {table_name(Path(os.fsdecode(main.path))).lower(): main}
-        changed = [n for n in files if n in sealed and _hash(files[n]) != sealed[n].hash]
-        if changed and (bringer := _brings_the_rows(files, table, policy)) in changed:
-            changed.remove(bringer)
-        if changed:
+        changed = [n for n in files if n in sealed and hash_of(files[n]) != sealed[n].hash]
+        bringing = bringing_files(files, policy.tables[table], sources[table]) if changed else ()
+        if changed := [stem for stem in changed if stem not in bringing]:
             raise InputError(
                 f"{files[changed[0]]} differs from the file that {table} was sealed with, which "
                 f"was at {os.fsdecode(sealed[changed[0]].path)}, so nothing was stored. If it is "
                 "an old copy, give the sealed one. If it is newer, seal all rows from your own "
                 "copy with it and --drop-fed-rows, so that it holds for the rows in service too. "
-                "To use it for this delivery alone, pass --unsafe-allow-changed-lookups"
+                "If it brings the new rows, pass --unsafe-allow-changed-lookups"
             )
-
-
-def _brings_the_rows(files: dict[str, Path], table: str, policy: Policy) -> str | None:
-    """The one file that may differ. One that gives the table no column of its own is a list."""
-    options = stored_options(policy, table)
-    with connect() as database:
-        sources = open_tables(database, [*files.values()], options, empty_lookups=True)
-    names = {stem.lower(): set(map(folded, source.names)) for stem, source in sources.items()}
-    wanted = set(map(folded, policy.tables[table].columns))
-    givers = [
-        stem
-        for stem, own in names.items()
-        if wanted & own.difference(*(names[other] for other in names if other != stem))
-    ]
-    if len(givers) == 1:
-        return givers[0]
-    # The table's name may be an accident, as of a draft's first file, so the two must agree.
-    first = main_file(str(options.select), ("LEFT", "SEMI", "ANTI", "INNER"))
-    likely = [n for n in givers or files if n == first or table_for(files[n], [table])]
-    return likely[0] if len(likely) == 1 else None
 
 
 def require_unchanged(notes: Notes) -> None:
     for table, own in notes.lookups.items():
         for lookup in (own[stem] for stem in own if stem != MAIN_FILE):
-            path, sealed = _found(lookup), os.fsdecode(lookup.path)
-            if path is None or _hash(path) != lookup.hash:
+            path, sealed = find(lookup), os.fsdecode(lookup.path)
+            if path is None or hash_of(path) != lookup.hash:
                 raise InputError(
                     f"the rows of {table} that are in service were chosen with {path or sealed}, "
                     f"which {'has changed' if path else 'is gone'}, and folding cannot read them "
                     "again. Put the earlier one back, or fold in the folder that it has moved to; "
-                    "or seal all rows from your own copy with `liop seal --drop-fed-rows`"
+                    "or seal all rows from your own copy with `liop seal --drop-fed-rows`. If it "
+                    "differs only in people who withdraw, name them with --without FILE_OF_IDS "
+                    "and pass --unsafe-ignore-changed-files"
                 )
+
+
+def with_lookups_as_they_are(notes: Notes) -> Notes:
+    """So that later feeds and seals take the files that this fold was told to accept."""
+
+    def now(stem: str, lookup: Lookup) -> Lookup:
+        path = None if stem == MAIN_FILE else find(lookup)
+        return _as_it_is(path) if path else lookup
+
+    lookups = {
+        table: {stem: now(stem, one) for stem, one in own.items()}
+        for table, own in notes.lookups.items()
+    }
+    return replace(notes, lookups=lookups)
 
 
 def with_main_files_checked(
@@ -110,10 +99,10 @@ def with_main_files_checked(
     """The lookups for a fold. `is_current` judges a table whose main file has changed."""
     lookups = dict(notes.lookups)
     for table, own in notes.lookups.items():
-        path = _found(own[MAIN_FILE]) if MAIN_FILE in own else None
+        path = find(own[MAIN_FILE]) if MAIN_FILE in own else None
         if path is None or (now := _as_it_is(path)).hash == own[MAIN_FILE].hash:
             continue
-        if not is_current(table, list(filter(None, map(_found, own.values())))):
+        if not is_current(table, list(filter(None, map(find, own.values())))):
             raise InputError(
                 f"{path} has changed since {table} was sealed from it, and a fold takes the rows "
                 "in service, with anybody who has left that file. Name such people with --without "
@@ -126,85 +115,17 @@ def with_main_files_checked(
     return lookups
 
 
-def require_outside_folders(notes: Notes, policy: Policy) -> None:
-    """Logic would read in a table's file whatever the policy keeps out of the table."""
-    for name, capability in policy.capabilities.items():
-        for table, spec in policy.tables.items():
-            options = SourceOptions.from_table(notes.sources[table], "the bundle's notes")
-            own, folder = notes.lookups.get(table, {}).values(), capability.folder
-            held = (one for file in own for one in _held(file, folder))
-            telling = (one for one in held if not _is_sealed_whole(one, spec, options))
-            if path := next(chain(telling, _with_its_columns(folder, spec, options)), None):
-                raise InputError(f"capabilities.{name}: {holds_secret(folder, path)}")
-
-
-def _with_its_columns(folder: str, spec: TableSpec, options: SourceOptions) -> Iterator[Path]:
-    """No bundle records the files that were fed, so their tops must give them away."""
-    if not _hides_some(spec, options):
-        return
-    names = [list(spec.columns), *map(list, (options.types or {}).values())]
-    headers = [parts("\n".join(one), options) for one in names]
-    layouts = [one for one in _layouts(spec, options) if _is_telling(one, options)]
-    with connect() as database:
-        for path in sorted(Path(folder).rglob("*")):
-            if path.is_file() and not path.is_symlink():
-                found = headings_in(database, path, options)
-                if any(header <= found for header in headers if header) or any(
-                    starts_with_rows(path, columns, options) for columns in layouts
-                ):
-                    yield path
-
-
-def _layouts(spec: TableSpec, options: SourceOptions) -> list[dict[str, Column]]:
-    """The columns of each file that the table is read from."""
-    if not options.select:
-        return [spec.columns]
-    files = (options.types or {}).values()
-    return [{name: Column(type=kind) for name, kind in one.items()} for one in files]
-
-
-def _is_telling(columns: dict[str, Column], options: SourceOptions) -> bool:
-    """Any lines of text would pass for some rows of text."""
-    is_typed = any(column.type not in ("text", "category") for column in columns.values())
-    return len(options.columns or columns) > 1 and (is_typed or options.columns is not None)
-
-
-def _hides_some(spec: TableSpec, options: SourceOptions) -> bool:
-    is_hidden = any(column.forbidden for column in spec.columns.values())
-    return bool(is_hidden or options.select or options.skip_rows_without_person)
-
-
-def _held(lookup: Lookup, folder: str) -> Iterator[Path]:
-    """The file, if the folder has any of it; and copies, since it may have moved after the seal."""
-    root, sealed = Path(folder).resolve(), Path(os.fsdecode(lookup.path))
-    if path := _found(lookup):
-        path = path.resolve()
-        if path.is_relative_to(root) or root.is_relative_to(path):
-            yield path
-    namesakes = root.rglob(glob.escape(sealed.name))
-    yield from (one for one in namesakes if not one.is_symlink() and _hash(one) == lookup.hash)
-
-
-def _is_sealed_whole(path: Path, spec: TableSpec, options: SourceOptions) -> bool:
-    if _hides_some(spec, options):
-        return False
-    with connect() as database:
-        (source,) = open_tables(database, path, options, spec.columns).values()
-        # A workbook may have other sheets.
-        return not isinstance(source, Sheet) and len(source.headings) <= len(spec.columns)
-
-
-def _found(lookup: Lookup) -> Path | None:
+def find(lookup: Lookup) -> Path | None:
     """A fold is given no files, so it looks where the seal found them, or else in this folder."""
     sealed = Path(os.fsdecode(lookup.path))
     return next(filter(Path.exists, (sealed, Path(sealed.name))), None)
 
 
 def _as_it_is(path: Path) -> Lookup:
-    return Lookup(os.fsencode(path.absolute()), _hash(path))
+    return Lookup(os.fsencode(path.absolute()), hash_of(path))
 
 
-def _hash(path: Path) -> bytes:
+def hash_of(path: Path) -> bytes:
     state = hashlib.sha256()
     with file_errors(path):
         for part in filter(Path.is_file, [path, *sorted(path.rglob("*"))]):

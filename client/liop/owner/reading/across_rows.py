@@ -3,7 +3,7 @@
 import functools
 import json
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from liop.owner.reading.database import Database, connect
@@ -27,22 +27,22 @@ def part_across_rows(select: str) -> str | None:
 def first_part(select: str, walk: Callable[[Database, Node], "Walk"]) -> str | None:
     with connect() as database:
         try:
-            query = _parsed(database, select)
+            query = parsed(database, select)
             walk(database, query).reads(query, {})
         except _AcrossRowsError as error:
             return str(error)
     return None
 
 
-def main_file(select: str, joins: Collection[str] = ("LEFT", "SEMI", "ANTI")) -> str | None:
-    """The file whose rows a SELECT plainly chooses from, in lower case: left of these `joins`."""
+def main_file(select: str) -> str | None:
+    """The file whose rows a SELECT plainly chooses from, in lower case."""
     try:
         with connect() as database:
-            query = _parsed(database, select)
+            query = parsed(database, select)
     except _AcrossRowsError:
         return None
     table = query.get("from_table", {})
-    while table.get("join_type") in joins:
+    while table.get("join_type") in ("LEFT", "SEMI", "ANTI"):
         table = table["left"]
     name = table.get("table_name", "").lower()
     steps = {entry["key"].lower() for entry in query["cte_map"]["map"]}
@@ -59,10 +59,10 @@ def keeps_order(select: str) -> bool:
         ) or bool(query["modifiers"])
 
     with connect() as database:
-        return part_across_rows(select) is None and not reorders(_parsed(database, select))
+        return part_across_rows(select) is None and not reorders(parsed(database, select))
 
 
-def _parsed(database: Database, select: str) -> Node:
+def parsed(database: Database, select: str) -> Node:
     ((text,),) = database.run("SELECT json_serialize_sql(?)", select)
     tree = json.loads(text)
     if tree["error"] or len(tree["statements"]) != 1:
@@ -138,7 +138,7 @@ class Walk:
         """Some, such as geomean, are macros over others."""
         for macro in self._unexpanded.pop(name, ()):
             if macro is None or any(
-                map(self._part, own_nodes(_parsed(self._database, f"SELECT {macro}")))
+                map(self._part, own_nodes(parsed(self._database, f"SELECT {macro}")))
             ):
                 self._aggregates.add(name)
         return name in self._aggregates

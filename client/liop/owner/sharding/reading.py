@@ -4,7 +4,7 @@ from functools import partial
 
 from liop.owner.folding.carrying import Contents
 from liop.owner.folding.rows import fingerprint
-from liop.owner.listed_twice import id_columns_of, ids_and_rows, judge_heaps
+from liop.owner.listed_twice import do_ids_recur, id_columns_of, ids_and_rows, recurring_note
 from liop.owner.notes import Notes
 from liop.owner.reading import SourceOptions, read_table, stored_options
 from liop.owner.reading.options import NoRowsError
@@ -52,10 +52,15 @@ def read_into(
     if emptied and len(emptied) == len(shards.room):
         raise emptied[0]
     warnings += shards.finish()
+    recurring = []
     for name in shards.room:
         if columns := id_columns_of(policy, name):
             marked = partial(ids_and_rows, spec=policy.tables[name], columns=columns)
-            judge_heaps(shards.heaps(name, marked, ("ids", "rows")), name, columns)
+            if do_ids_recur(shards.heaps(name, marked, ("ids", "rows")), name, columns):
+                recurring.append(name)
+    warnings += map(recurring_note, recurring)
     origins = {name: fingerprint(table, policy, name) for name, table in shards.public.items()}
     origins |= {name: shards.fingerprint(name) for name in shards.room}
-    return Contents({}, Notes(sources=sources, origins=origins), warnings)
+    return Contents(
+        {}, Notes(sources=sources, origins=origins, recurring_ids=tuple(recurring)), warnings
+    )
