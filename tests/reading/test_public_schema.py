@@ -50,3 +50,13 @@ def test_the_first_record_does_not_decide_the_order_of_columns():
     rows = [row | ({"smokes": 3} if n % 2 else {"load": 5}) for n, row in enumerate(records(0))]
     orders = [list(tomllib.loads(liop.draft_policy(one))["columns"]) for one in (rows, rows[1:])]
     assert orders[0] == orders[1]
+
+
+@pytest.mark.parametrize(
+    ("heading", "cell"), [("", "see letter"), ("overdose", "yes"), ("dose", 3)]
+)
+def test_one_persons_cell_gives_an_empty_column_no_name_or_type(tmp_path, heading, cell):
+    lines = [f"patient_id,age,{heading}", *(f"P{n},{20 + n % 50}," for n in range(200))]
+    (file := tmp_path / "people.csv").write_text("\n".join([*lines, f"Q,30,{cell}\n"]))
+    with pytest.raises(liop.InputError, match="at most one person has a value under"):
+        liop.draft_policy(file)

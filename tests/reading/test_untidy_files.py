@@ -103,7 +103,7 @@ def test_the_same_kinds_in_other_spellings_and_formats(form, save, init):
     assert {name: columns[name] for name in UNTIDY} == {
         name: list(map(meaning, range(60))) for name, (_, meaning) in UNTIDY.items()
     }
-    assert list(columns.values())[-1] == list(range(60))
+    assert [columns[name] for name in columns if name.startswith("How")] == [list(range(60))]
     assert "1 of the rows have no person, and are left out" in notes
 
 

@@ -71,6 +71,10 @@ class Crowd:
         )
         return people, most
 
+    @property
+    def people(self) -> int:
+        return self._size[0]
+
     def part(self, index: int, condition: str = "true", among: str = "true") -> Part:
         """By votes."""
         # Most conditions hold of no cell, and then nobody need be counted.

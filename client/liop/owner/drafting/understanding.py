@@ -154,7 +154,7 @@ def understand_columns(
         return {index: "forbidden" if column.identifies else (column.is_free_text, is_code)}
 
     if private:
-        ask(_own_key(table, crowd, index) for index in cells.indexes)
+        ask(_own_column(table, crowd, index) for index in cells.indexes)
         ask(_outvoted(table, crowd, index) for index in cells.indexes if index not in settled)
         what = partial(_tier_in_doubt, table)
         ask(one for index in cells.indexes for one in questions(partial(tier, index), what))
@@ -285,20 +285,28 @@ def _is_identifier_anyway(cells: Cells, index: int) -> bool:
     )
 
 
-def _own_key(table: Opened, crowd: Crowd, index: int) -> str:
-    """Asks if a column may be there only because one person's records have that key."""
+def _own_column(table: Opened, crowd: Crowd, index: int) -> str:
+    """Asks if one person's cells are all that a column has, and so decide its name or type."""
     cells, name = table.cells, table.cells.source.names[index]
-    optional = {
-        folded(key) for one in table.files.values() for key in one.source.optional_keys or ()
-    }
-    told = cells.source.own(table.told_types, index)
-    if told or folded(cells.source.headings[index]) not in optional:
+    if cells.source.own(table.told_types, index):
         return ""
-    return (crowd.holders(index) < 2) * (
-        f"{cells.source.label}: at most one person has a value under the key {name!r}, and a "
-        f"column's name is public. Remove that key, or give --type '{name}=TYPE' if you would "
-        "have declared it without them"
+    optional = {folded(n) for one in table.files.values() for n in one.source.optional_keys or ()}
+    filled, as_if_empty = cells.share(index).rows, "timestamp" if _is_dated(name) else "text"
+    if folded(cells.source.headings[index]) in optional:
+        is_theirs = crowd.holders(index) < 2
+    else:
+        shows = names.is_unnamed(name) or table.types[index].kind != as_if_empty
+        is_sparse = 0 < filled < cells.rows and crowd.people > _FEW_ROWS
+        is_theirs = shows and is_sparse and crowd.holders(index) == 1
+    return is_theirs * (
+        f"{cells.source.label}: at most one person has a value under {name!r}, and a column's "
+        f"name and type are public. Remove it, or give --type '{name}=TYPE' if you would have "
+        "declared that without them"
     )
+
+
+def _is_dated(name: str) -> bool:
+    return names.is_time(name) and not names.is_birth(name)
 
 
 def _outvoted(table: Opened, crowd: Crowd, index: int) -> str:
@@ -346,9 +354,8 @@ def _column(
     cells = crowd.cells
     name, kind, counted = cells.source.names[index], typed.kind, crowd if private else cells
     if not cells.share(index).rows and not (declared or names.is_identifier(name)):
-        is_dated = names.is_time(name) and not names.is_birth(name)
         note = f"It has no values; --type '{name}=TYPE' says what later rows will have."
-        return UnderstoodColumn("timestamp" if is_dated else "text", note=note)
+        return UnderstoodColumn("timestamp" if _is_dated(name) else "text", note=note)
     if declared not in (None, "text"):
         return UnderstoodColumn(kind)
     is_named = names.is_identifier(name) or identifiers.is_named_birth_date(counted, index)
