@@ -166,3 +166,14 @@ def test_a_person_with_many_rows_hardly_changes_the_odds_of_an_appends_size():
     # Where the size turns on this person. A draw's mean is 9,600.
     without, with_them = share_of_small(6784), share_of_small(7084)
     assert 0.2 < with_them < without < 2 * with_them
+
+
+def test_the_size_of_notes_does_not_show_a_spelling():
+    sources = [{"t": {}}, {"t": {"missing": ["N/A"]}}]
+    assert len({len(encode_notes(Notes(sources=one))) for one in sources}) == 1
+
+
+def test_each_append_leaves_rows_free_by_a_draw_of_its_own():
+    drawn = {int.from_bytes(delivery(1, ROOMY).next_batch().spare) for _ in range(20)}
+    assert len(drawn) > 5
+    assert not delivery(1, ROOMY, replaces=True).next_batch().spare

@@ -310,7 +310,7 @@ def test_a_table_is_full_at_a_secret_number_of_rows(running, monkeypatch):
     monkeypatch.setattr(row_noise, "spare_rows", lambda _: 123)
     start_afresh(running, POLICY)
     with liop.Feed(running.owner_profile) as feed:
-        assert feed.append(readings(*[1] * 9875)).table_rows == 10_000 - 123
+        assert feed.append(readings(*[1] * 9752)).table_rows == 10_000 - 2 * 123
         with pytest.raises(liop.RefusedError, match="10,000 rows, spare ones included"):
             feed.append(readings(1))
         assert feed.append([]).rows == 0

@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 import liop
+from liop.owner import row_noise
 from liop.sql import compile_query
 from liop_enclave.tools.private.shards.tickets import ScanOrder, Ticket
 from liop_protocol import codec
@@ -177,3 +178,13 @@ async def test_a_delivery_that_overflows_any_shard_is_refused_whole(fleet):
     assert not fleet.batches
     await fleet.feed(readings(7), replaces=True)  # which leaves two shards empty
     assert await fleet.totals() == (1, 7, 1)
+
+
+async def test_the_fullest_shard_leaves_the_spare_rows_free(tmp_path, monkeypatch):
+    monkeypatch.setattr(row_noise, "spare_rows", lambda _: 300)
+    liop.seal(readings(1), readings_policy(10_000), OWNER, tmp_path / "bundle", shards=4)
+    fleet = await Fleet.start(tmp_path / "bundle", OWNER)
+    rows = [readings(1)[0]] * (sole(fleet.manifest).max_rows - 2 * 300)
+    with pytest.raises(liop.InputError, match="one shard of readings would have more"):
+        await fleet.feed(rows)
+    await fleet.feed(rows[1:])

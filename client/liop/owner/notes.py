@@ -15,7 +15,7 @@ INODE_BYTES = 16
 # Among a table's lookups, the key of the file whose own rows were sealed.
 MAIN_FILE = ""
 _ENTRY_BYTES = 512  # more than a bookmark takes, or all that feeding adds for one table
-_LEAST_WITHDRAWN_BYTES = 8192
+_LEAST_ROOM_BYTES = 8192
 
 
 class Lookup(Record, frozen=True):
@@ -78,20 +78,26 @@ def together(*lists: bytes) -> bytes:
 
 
 def encode_notes(notes: Notes) -> bytes:
-    """Their size hides whether any row was fed, how far a file was read, and a few withdrawals."""
-    room = bytes(max(_LEAST_WITHDRAWN_BYTES, 1 << len(notes.withdrawn).bit_length()))
-    public = replace(
-        notes,
-        fed_tables=(),
-        filled_windows=(),
-        recurring_ids=(),
-        bookmarks=(),
-        followed={},
-        withdrawn=room,
-        padding=(),
+    """Their size shows only how many tables and files there are, unless a part outgrows its room.
+
+    One person's cell may add a word to `sources`.
+    """
+    public = Notes(
+        sources={},
+        origins=notes.origins,
+        folded=notes.folded,
+        folder_hashes=notes.folder_hashes,
+        origin_rows=notes.origin_rows,
+        lookups=notes.lookups,
     )
-    size = len(codec.encode(public)) + _ENTRY_BYTES * (len(notes.bookmarks) + len(notes.sources))
+    rooms = (_room(notes.withdrawn), _room(codec.encode(notes.sources)))
+    entries = 1 + len(notes.bookmarks) + len(notes.sources)
+    size = len(codec.encode(public)) + sum(rooms) + _ENTRY_BYTES * entries
     return codec.encode(padded(replace(notes, padding=()), size))
+
+
+def _room(part: bytes) -> int:
+    return max(_LEAST_ROOM_BYTES, 1 << len(part).bit_length())
 
 
 def decode_notes(data: bytes) -> Notes | None:

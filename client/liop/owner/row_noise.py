@@ -27,14 +27,30 @@ def scale_for(spec: TableSpec) -> int:
     return max(_LEAST_SCALE, _SCALE_PER_ROW_OF_A_PERSON * spec.max_rows_per_person)
 
 
+def scale_when_full(spec: TableSpec, shards: int = 1) -> int:
+    """Or 0, for a table that is full at exactly its `max_rows`."""
+    rows = (spec.max_rows or 0) * shards
+    most = rows * _LEAST_SCALE // _LEAST_MAX_ROWS
+    return min(scale_for(spec), most) if rows >= _LEAST_MAX_ROWS else 0
+
+
+def usually_left_free(spec: TableSpec, room_in_all_shards: int) -> int:
+    """In each shard. Adding it to their room may lift the scale, so this is for the highest."""
+    return 2 * _SCALES_IN_THE_MEAN * scale_for(spec) * (room_in_all_shards >= _LEAST_MAX_ROWS)
+
+
+def left_free(spec: TableSpec, shards: int = 1) -> bytes:
+    """Rows that appending must leave free, in bytes that all look alike.
+
+    A bundle draws once, and each append adds its own draw: the sparse vector technique.
+    """
+    scale = scale_when_full(spec, shards)
+    return spare_rows(scale).to_bytes(4) if scale else b""
+
+
 def spare_by_table(policy: Policy, shards: int = 1) -> dict[str, bytes]:
-    """How many of each table's `max_rows` appending leaves free, in bytes that all look alike."""
     tables = policy.dataset.private_tables if policy.has_mode("private") else {}
-    return {
-        name: spare_rows(min(scale_for(spec), rows * _LEAST_SCALE // _LEAST_MAX_ROWS)).to_bytes(4)
-        for name, spec in tables.items()
-        if (rows := (spec.max_rows or 0) * shards) >= _LEAST_MAX_ROWS
-    }
+    return {name: free for name, spec in tables.items() if (free := left_free(spec, shards))}
 
 
 @functools.cache

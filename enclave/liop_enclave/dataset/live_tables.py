@@ -42,7 +42,8 @@ class LiveTables:
             self.table_of(rows).check_layout(rows)
         for name, parts in self._by_table([part for part in (*earlier, rows) if part.values]):
             table, delivered = self._tables[name], sum(part.count for part in parts)
-            held = 0 if rows.more or rows.replaces else table.rows + self.spare_rows[name]
+            spare = self.spare_rows[name] + int.from_bytes(parts[0].spare)
+            held = 0 if rows.more or rows.replaces else table.rows + spare
             most = table.spec.max_rows or limits.MAX_ROWS
             if table.kept(held + delivered) > most or delivered > limits.MAX_ROWS:
                 raise InputError(

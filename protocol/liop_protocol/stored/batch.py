@@ -64,6 +64,7 @@ class Rows(Record, frozen=True, kw_only=True):
     replaces: bool = False
     bookmark: Bookmark | None = None
     empties: bool = False  # no mere padding: its table is replaced, though with no row
+    spare: bytes = b""  # how many rows this append leaves free, besides the bundle's spare ones
     padding: tuple[bytes, ...] = ()
 
 

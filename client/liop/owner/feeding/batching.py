@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from liop import limits as client_limits
-from liop.owner.row_noise import scale_for, spare_rows
+from liop.owner.row_noise import left_free, scale_for, spare_rows
 from liop_protocol import codec, limits
 from liop_protocol.errors import InputError
 from liop_protocol.stored.batch import Bookmark, Rows
@@ -95,6 +95,7 @@ class _Remaining:
         self._keeps_text = policy.has_mode("screened")
         self._pads = policy.has_mode("private")
         self._slots = table.rows
+        self._spare = left_free(policy.tables[name]) if self._pads and not replaces else b""
         if self._pads:
             most = policy.tables[name].max_rows or table.rows
             spare = spare_rows(scale_for(policy.tables[name]))
@@ -145,7 +146,9 @@ class _Remaining:
         strings = {}
         for name, known in self._texts.items():
             values[name], strings[name] = _own_strings(values[name], known, self._keeps_text)
-        return Rows(table=self._name, count=end - start, values=values, strings=strings)
+        return Rows(
+            table=self._name, count=end - start, values=values, strings=strings, spare=self._spare
+        )
 
 
 def _own_strings(cells: bytes, known: list[str], keeps_text: bool) -> tuple[bytes, list[str]]:

@@ -4,6 +4,7 @@ import math
 
 from msgspec.structs import replace
 
+from liop.owner.row_noise import usually_left_free
 from liop_protocol import limits
 from liop_protocol.errors import InputError
 from liop_protocol.link.shard_calls import MAX_SHARDS
@@ -48,7 +49,8 @@ def _room(spec: TableSpec, shards: int) -> int:
     if spec.each_row_is_one_person:  # they take turns
         return math.ceil(share)
     spare = math.sqrt(2 * _SURETY * share * most) + 2 * _SURETY * most / 3
-    return min(whole, math.ceil(share + spare))
+    room = min(whole, math.ceil(share + spare))
+    return room + (usually_left_free(spec, room * shards) if shards > 1 else 0)
 
 
 def _check_tools(policy: Policy) -> None:

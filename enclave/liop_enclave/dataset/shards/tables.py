@@ -62,8 +62,11 @@ class ShardTables(LiveTables):
         counts, _ = self._place([] if rows.more else parts, replaces=rows.replaces)
         for name, held in counts.items():
             room = self._policy.tables[name].max_rows or 0
-            spare = 0 if rows.replaces else self.spare_rows[name]
-            if max(held) > room or sum(held) + spare > room * len(held):
+            own = next(int.from_bytes(one.spare) for one in parts if self.name_of(one) == name)
+            spare = 0 if rows.replaces else self.spare_rows[name] + own
+            # Rows that take turns fill all shards at once, and older batches left no room in each.
+            in_each = spare if own and not self._policy.tables[name].each_row_is_one_person else 0
+            if max(held) + in_each > room or sum(held) + spare > room * len(held):
                 raise InputError(
                     f"one shard of {name} would have more than its {room:,} rows, spare ones "
                     "included, so none were added; seal a bundle with a larger `max_rows` "
