@@ -3,9 +3,12 @@
 import json
 import tomllib
 
+import duckdb
 import pytest
 
 import liop
+from liop.owner.reading.database import connect
+from liop.owner.reading.opening import open_source
 
 
 def records(holders, value=7):
@@ -60,3 +63,58 @@ def test_one_persons_cell_gives_an_empty_column_no_name_or_type(tmp_path, headin
     (file := tmp_path / "people.csv").write_text("\n".join([*lines, f"Q,30,{cell}\n"]))
     with pytest.raises(liop.InputError, match="at most one person has a value under"):
         liop.draft_policy(file)
+
+
+def test_nor_which_column_is_which_under_a_select(tmp_path):
+    def read(first, select):
+        files = [tmp_path / "north.json", tmp_path / "south.json"]
+        files[0].write_text(json.dumps([first, {"who": "b", "cost": 20, "pulse": 70}]))
+        files[1].write_text(json.dumps([{"who": "c", "cost": 30, "pulse": 80}]))
+        with connect() as database:
+            source = open_source(database, files, liop.SourceOptions(select=select), {})
+            rows = source.run(database, source.query)
+        return dict(zip(source.names, rows[-1], strict=True))
+
+    both = "SELECT * FROM north UNION ALL SELECT * FROM south"
+    assert read({"who": "a", "pulse": 1}, both) == {"who": "c", "cost": "30", "pulse": "80"}
+    for select in ("SELECT #1 AS who FROM north", "SELECT a FROM north t(a, b)"):
+        with pytest.raises(liop.InputError, match="by their places"):
+            read({"who": "a"}, select)
+
+
+def test_a_union_of_json_and_csv_must_name_its_columns(tmp_path):
+    files = [tmp_path / "north.json", tmp_path / "south.csv"]
+    files[0].write_text(json.dumps(records(0)))
+    files[1].write_text("patient_id,age\nQ1,30\nQ2,40\n")
+    with pytest.raises(liop.InputError, match="BY NAME"):
+        liop.draft_policy(
+            files, options=liop.SourceOptions(select="FROM north UNION ALL FROM south")
+        )
+    by_name = liop.SourceOptions(select="FROM north UNION ALL BY NAME FROM south")
+    assert "age" in liop.draft_policy(files, options=by_name)
+
+
+def test_one_persons_parquet_file_brings_no_column(tmp_path):
+    for number, extra in enumerate((", 7 AS regimen", "")):
+        rows = f"SELECT 'P{number}' || i AS patient_id, 30 + i AS age{extra}"
+        duckdb.sql(f"{rows} FROM range({1 + 50 * number}) t(i)").write_parquet(
+            f"{tmp_path}/{number}"
+        )
+    with pytest.raises(liop.InputError, match="at most one person.*'regimen'"):
+        liop.draft_policy(tmp_path)
+
+
+def test_one_persons_decimal_comma_rewrites_no_true_number():
+    doses = [0.5, 1.5, "as needed"]
+    rows = [{"patient_id": f"P{n}", "dose": doses[n % 3], "weight": 70} for n in range(90)]
+    rows[0]["weight"] = "70,5"
+    with pytest.raises(liop.InputError, match="one person decides"):
+        liop.draft_policy(rows, types={"weight": "decimal", "dose": "category"})
+
+
+def test_one_persons_word_makes_no_code_of_joined_numbers():
+    visits = [{"patient_id": f"P{n}", "ward_id": 1 + n % 8} for n in range(200)]
+    visits[0]["ward_id"] = "unknown"
+    data = {"visits": visits, "wards": [{"ward_id": n, "beds": 9} for n in range(1, 9)]}
+    with pytest.raises(liop.InputError, match="everybody else has a number"):
+        liop.draft_policy(data, public=["wards"])

@@ -123,7 +123,7 @@ def test_every_doubtful_column_is_asked_about_at_once_and_its_flag_settles_it(fo
     ]
     path = save(written(form, header, rows), f"data.{form}")
     asked = init.refusal(path)
-    assert re.findall(r"column '(\w+)'", asked) == header[1:]
+    assert sorted(re.findall(r"column '(\w+)'", asked)) == sorted(header[1:])
     assert re.search(r"row 8\b.*'pulse'.*--missing", asked) and "refused" not in asked
     flags = "--missing refused --type mass=text --type ticket=text --date-format visit=%d/%m/%y"
     columns, _ = read(path, init(path, *flags.split(), "--date-format", "admitted=excel"))

@@ -16,7 +16,6 @@ Tables = Mapping[str, Table[memoryview]]
 
 # Real exports have a few rows filed under the wrong person. More means that it is no key.
 _SHARED_AT_MOST = 0.01
-_NONE = np.uint64(MISSING_PSEUDONYM)
 
 
 @dataclass(frozen=True)
@@ -65,18 +64,6 @@ def people_of_linked_rows(
     }
 
 
-def orphans(table: Table[memoryview], link: BelongsTo, keys: bytes) -> NDArray[np.bool_]:
-    own, known = pseudonyms_in(table, link.key), np.frombuffer(keys, "<u8")
-    return np.isin(own, np.append(known[_is_among(known, own)], _NONE), invert=True)
-
-
-def _is_among(many: Pseudonyms, few: Pseudonyms) -> NDArray[np.bool_]:
-    """A few fed rows must not wait for a large table's sort."""
-    wanted = np.unique(np.append(few, _NONE))
-    found: NDArray[np.bool_] = wanted.take(np.searchsorted(wanted, many), mode="clip") == many
-    return found
-
-
 def check_keys(tables: Tables, dataset: Dataset) -> Iterator[str]:
     """SQL joins and groups by a key within each person, which is wrong if people share it."""
     for table, name in sorted(key_columns(dataset)):
@@ -108,8 +95,9 @@ def follow(
     numbers: Pseudonyms | None = None,
 ) -> Pseudonyms:
     """The person for each of the `own` keys. With `numbers`, those are only some rows."""
-    if 0 < 8 * own.size < pairs[0].size:
-        is_wanted = _is_among(pairs[0], own)
+    if 0 < 8 * own.size < pairs[0].size:  # a few fed rows must not wait for a large table's sort
+        wanted = np.unique(own)
+        is_wanted = wanted.take(np.searchsorted(wanted, pairs[0]), mode="clip") == pairs[0]
         pairs = pairs[0][is_wanted], pairs[1][is_wanted]
     keys, people = _distinct_pairs(*pairs)
     first, end = (np.searchsorted(keys, own, side) for side in ("left", "right"))

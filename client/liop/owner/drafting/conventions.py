@@ -47,6 +47,7 @@ _IS_TYPED = (
 _CLOCKS = {"unix": (6.3e8, 2.6e9), "unix_ms": (6.3e11, 2.6e12)}
 _NUMBER_FLAGS = "--decimal-comma or --no-decimal-comma, and --thousands"
 _UNMARKED = "NOT is_marker"
+_FRACTION = matches("cell", r"-?\d+\.\d+")
 _SEPARATED = "regexp_matches(digits, '[^0-9eE+-]')"
 
 
@@ -266,7 +267,15 @@ def _number_style(crowds: Sequence[Crowd]) -> Spelling | None:
 def _number_readings(crowds: Sequence[Crowd]) -> dict[tuple[Crowd, int], object]:
     """Two styles with one decimal mark give the same number for a cell that fits both."""
     style = _number_style(crowds)
-    return {
+    # A true number is written with the decimal mark, even among words.
+    marked: dict[tuple[Crowd, int], object] = {
+        (crowd, index): style and style.decimal_mark
+        for crowd in crowds
+        if not isinstance(crowd.source, DelimitedText)
+        for index in crowd.cells.indexes
+        if crowd.cells.share(index, _FRACTION).rows and crowd.has_any(index, _FRACTION)
+    }
+    return marked | {
         (crowd, index): style and (style.decimal_mark, _all_fit(crowd, index, style))
         # A column whose name gives it no say in the style is still read by it.
         for crowd, index in _separated(crowds, _holds_digits)

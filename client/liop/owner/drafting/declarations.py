@@ -123,7 +123,7 @@ def _joined(place: ColumnPlace, target: ColumnPlace, may_take_keys: bool) -> Und
     if entry["type"] == "integer" and is_whole and not names.is_code(place.name):
         return UnderstoodColumn("integer", declared=entry, is_joined=True)
     if may_take_keys and (values := lookups.public_values(target, _MOST_KEYS_TAKEN)):
-        return _listed(values)
+        return replace(_listed(values), is_joined=True)
     return UnderstoodColumn("category", is_joined=True)
 
 

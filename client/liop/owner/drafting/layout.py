@@ -124,14 +124,11 @@ def _columns(
     prefix: str, table: Opened, relation: TableRelation | None, found: Surveyed
 ) -> Iterator[str]:
     yield f"[{prefix}columns]"
-    names, by_name = table.cells.source.names, relation and table.is_ordered_by_rows
-    # The order is public, and must not show which keys the first people have.
-    for index in sorted(found.columns, key=names.__getitem__ if by_name else None):
-        keys, remark = found.columns[index]
+    for index, (keys, remark) in sorted(found.columns.items()):
         if relation and index == relation.person:
             keys = {key: value for key, value in keys.items() if key != "key"}
         elif relation and index in relation.lookups and not remark:
             remark = f"It joins to {relation.lookups[index]}."
         if remark:
             yield comment(remark)
-        yield assignment(names[index], keys)
+        yield assignment(table.cells.source.names[index], keys)

@@ -72,10 +72,13 @@ def places_named(tables: Mapping[str, Opened], name: str) -> list[ColumnPlace]:
 
 def possible_keys(table: Opened) -> list[ColumnPlace]:
     """The columns that could name a row by their names, the likeliest first."""
+    has_first = table.cells.source.optional_keys is None
     found = [
         place
         for place in places(table)
-        if place.column == 0 or names.may_be_key(place.stem) or names.is_code(place.stem)
+        if (has_first and place.column == 0)
+        or names.may_be_key(place.stem)
+        or names.is_code(place.stem)
     ]
     return sorted(found, key=lambda place: -names.refers_to(place.stem, "id", table.name))
 

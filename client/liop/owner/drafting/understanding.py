@@ -36,6 +36,8 @@ _CHANGE_TEXT = ("missing", "missing_by_column", "decimal_comma")
 _WORDY = "length(value) > 80 OR regexp_matches(value, '\\pC') OR len(string_split(value, ' ')) > 10"
 # The owner hears of a type that so few rows decide.
 _FEW_ROWS = 10
+# One remark for all, since one person may decide which likeness is seen first.
+_LOOKS = "Its values look like identifiers."
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +54,6 @@ class Opened:
     notes: list[str]
     # Each file before its missing values were known, which `options` was learned from.
     files: dict[str, Cells]
-
-    @property
-    def is_ordered_by_rows(self) -> bool:
-        """Whether the first rows decide the order of its columns."""
-        return any(one.source.optional_keys is not None for one in self.files.values())
 
     @cached_property
     def stems(self) -> list[str]:
@@ -156,6 +153,8 @@ def understand_columns(
     if private:
         ask(_own_column(table, crowd, index) for index in cells.indexes)
         ask(_outvoted(table, crowd, index) for index in cells.indexes if index not in settled)
+        joined = [n for n, one in settled.items() if one.kind == "category" and one.is_joined]
+        ask(_stray_among_keys(table, crowd, n) for n in joined)
         what = partial(_tier_in_doubt, table)
         ask(one for index in cells.indexes for one in questions(partial(tier, index), what))
     columns = []
@@ -336,6 +335,20 @@ def _outvoted(table: Opened, crowd: Crowd, index: int) -> str:
     )
 
 
+def _stray_among_keys(table: Opened, crowd: Crowd, index: int) -> str:
+    """Whole numbers that join a public table are drafted as integers, and else as codes."""
+    cells, name = table.cells, table.cells.source.names[index]
+    numbers = cells.share(index, "number IS NOT NULL")
+    if not (numbers.other_rows and numbers.rows > _FEW_ROWS) or names.is_code(name):
+        return ""
+    words = f"FROM {cells.values} WHERE col = {index} AND number IS NULL"
+    return (crowd.holders(index, f"value IN (SELECT value {words})") == 1) * (
+        f"{cells.source.place(numbers.first_other_row or 0)}, column {name!r}: everybody else "
+        "has a number here, and the type would show that somebody has not. Mend that, or give "
+        f"--type '{name}=category' if you would have declared that"
+    )
+
+
 def _is_one_stray_among_yes_and_no(crowd: Crowd, index: int) -> bool:
     if not crowd.cells.share(index, YES_OR_NO).rows:
         return False
@@ -374,7 +387,7 @@ def _column(
         return UnderstoodColumn(kind, note=typed.note)
     # One person's stray address must not show in a private policy. It is never listed.
     if counted.part(index, identifiers.LOOKS_PERSONAL) > (0.5 if private else 0):
-        return UnderstoodColumn("text", "Its values look like identifiers.")
+        return UnderstoodColumn("text", _LOOKS)
     if kind == "text" and (
         identifiers.many_have_personal_names(crowd, index)
         or (not private and identifiers.holds_personal_names(cells, index))
@@ -383,7 +396,7 @@ def _column(
     if identifiers.holds_long_numbers(counted, index) and crowd.is_nearly_unique(index):
         return _overruled(name, kind, "telephone numbers or other identifiers")
     if names.is_unnamed(name) and _is_serial(crowd, index):
-        return UnderstoodColumn("text", "It differs in nearly every row, as an identifier does.")
+        return UnderstoodColumn("text", _LOOKS)
     if names.is_label(name):
         # Not by the type, which one stray cell decides.
         is_code = _is_plainly_code(counted, index)
@@ -431,7 +444,7 @@ def _rests_on_few(table: Opened, index: int) -> str:
 def _overruled(name: str, kind: ColumnType, likeness: str) -> UnderstoodColumn:
     flag = f"--type '{name}={'category' if kind == 'text' else kind}'"
     note = f"Forbidden. If it holds no {likeness}, give {flag}."
-    return UnderstoodColumn("text", f"Its values look like {likeness}.", note)
+    return UnderstoodColumn("text", _LOOKS, note)
 
 
 def _sharers(cells: Cells, index: int, person: int | None) -> float:

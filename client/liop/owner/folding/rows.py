@@ -100,9 +100,7 @@ def without(table: Rows, unwanted: NDArray[np.bool_], policy: Policy, name: str)
     """Their text goes with them. The people are not counted."""
     values, rows = {}, int(np.count_nonzero(~unwanted))
     for array, width in layout.arrays(policy.tables[name]).items():
-        # A linked row has no person until its link is followed.
-        own = table.values.get(array) or bytes(width * table.rows)
-        cells = np.frombuffer(own, f"<u{width}", table.rows)
+        cells = np.frombuffer(table.values[array], f"<u{width}", table.rows)
         values[array] = cells[~unwanted].view(np.uint8).data
     return joined([Table(rows, rows, values, table.strings)], policy, name)
 

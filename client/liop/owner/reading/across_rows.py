@@ -62,6 +62,34 @@ def keeps_order(select: str) -> bool:
         return part_across_rows(select) is None and not reorders(parsed(database, select))
 
 
+def takes_columns_by_place(select: str, *, in_unions: bool) -> bool:
+    """Whether the order of a file's columns may decide which is which."""
+
+    def nodes(parent: Node) -> Iterator[Node]:
+        for node in own_nodes(parent):
+            yield node
+            yield from nodes(node) if is_query(node) else ()
+
+    try:
+        with connect() as database:
+            query = parsed(database, select)
+    except _AcrossRowsError:
+        return False
+    found = [query, *nodes(query)]
+    steps = (entry for one in filter(is_query, found) for entry in one["cte_map"]["map"])
+    renaming = [
+        one for one in found if one.get("column_name_alias") and one["type"] != "TABLE_FUNCTION"
+    ]
+    is_placed = (
+        bool(renaming)
+        or any(entry["value"]["aliases"] for entry in steps)
+        or (in_unions and any(one.get("setop_type", "_NAME")[-5:] != "_NAME" for one in found))
+    )
+    kinds = {one["type"] for one in found}
+    is_renamed = any(one["type"] == "BASE_TABLE" for one in renaming)
+    return is_renamed or "POSITIONAL_REFERENCE" in kinds or (is_placed and "STAR" in kinds)
+
+
 def parsed(database: Database, select: str) -> Node:
     ((text,),) = database.run("SELECT json_serialize_sql(?)", select)
     tree = json.loads(text)

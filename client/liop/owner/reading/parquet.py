@@ -40,12 +40,16 @@ def parquet_folder(database: Database, folder: Path, options: SourceOptions) -> 
     files = ", ".join(file_literal(database, path) for path in parts)
     relation = f"read_parquet([{files}], hive_partitioning = false, union_by_name = true)"
     own = _opened(database, folder, relation, options).headings
-    columns = ["*"]
+    # As with JSON, the first file must not decide the order of everybody's columns.
+    columns = list(map(identifier, sorted(own)))
     for key in partitions[0]:
         if unquote(key) not in own:
             values = ", ".join(_value(partition[key]) for partition in partitions)
             columns.append(f"[{values}][file_index::INT + 1] AS {identifier(unquote(key))}")
-    return _opened(database, folder, f"(SELECT {', '.join(columns)} FROM {relation})", options)
+    source = _opened(database, folder, f"(SELECT {', '.join(columns)} FROM {relation})", options)
+    counts = database.run(f"SELECT name, count(*) FROM parquet_schema([{files}]) GROUP BY name")
+    source.optional_keys = {name for name, count in counts if count < len(parts)}
+    return source
 
 
 def _is_parquet(path: Path) -> bool:

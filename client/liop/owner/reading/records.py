@@ -88,14 +88,15 @@ def _with_columns(database: Database, objects: Source) -> Source:
         "SELECT CASE WHEN json_type(json) = 'OBJECT' THEN json_keys(json) END, min(row) AS first "
         f"FROM (SELECT json, row_number() OVER () AS row FROM {relation}) GROUP BY 1 ORDER BY 2",
     )
-    names: dict[str, None] = {}
+    found: set[str] = set()
     for keys, row in shapes:
         if keys is None:
             raise InputError(f"{label}, row {row} is not an object with a key for each column")
         if len(set(keys)) != len(keys):
             raise InputError(f"{label}, row {row} has the same key twice")
-        names |= dict.fromkeys(keys)
-    if not names:
+        found.update(keys)
+    # In the order of first appearance, one person's record would move everybody's columns.
+    if not (names := sorted(found)):
         raise no_rows(label)
     if len(names) > limits.MAX_COLUMNS:
         raise InputError(f"{label} has more than {limits.MAX_COLUMNS} different keys")
@@ -107,9 +108,9 @@ def _with_columns(database: Database, objects: Source) -> Source:
         for index in range(len(names))
     )
     fields = f"SELECT json_extract(json, [{pointers}]) AS fields FROM {relation}"
-    optional = names.keys() - set(names).intersection(*(keys for keys, _ in shapes))
+    optional = found - found.intersection(*(keys for keys, _ in shapes))
     query = f"SELECT {columns} FROM ({fields})"
-    return replace(objects, headings=list(names), query=query, optional_keys=optional)
+    return replace(objects, headings=names, query=query, optional_keys=optional)
 
 
 def _text(field: str, options: SourceOptions) -> str:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import duckdb
 from msgspec.structs import replace
 
-from liop.owner.reading.across_rows import keeps_order, part_across_rows
+from liop.owner.reading.across_rows import keeps_order, part_across_rows, takes_columns_by_place
 from liop.owner.reading.database import Database, identifier
 from liop.owner.reading.options import NothingKeptError, PickedByOrderError, SourceOptions
 from liop.owner.reading.source import Source, folded, typed_source
@@ -119,6 +119,7 @@ def select_from(
     if options.types and len(options.types) == len(sources) == 1:
         # A later delivery of the one table may come under any name.
         sources = dict(zip(options.types, sources.values(), strict=True))
+    _refuse_places(select, list(sources.values()))
     database.run("CREATE SCHEMA files")
     files = [
         _File(*entry, f"main.file{number}", {}) for number, entry in enumerate(sources.items())
@@ -156,6 +157,17 @@ def select_from(
     result.notes = [note for source in sources.values() for note in source.notes]
     result.notes += [_UNFIXED] * (options.types is None)
     return result
+
+
+def _refuse_places(select: str, sources: Sequence[Source]) -> None:
+    """Columns that rows name for themselves have no order of the owner's."""
+    for source in (one for one in sources if one.optional_keys is not None):
+        alike = {tuple(one.names) for one in sources if len(one.names) == len(source.names)}
+        if takes_columns_by_place(select, in_unions=len(alike) > 1):
+            raise InputError(
+                f"the SELECT takes columns by their places, and those of {source.label} have "
+                "none. Name them, or write UNION ALL BY NAME"
+            )
 
 
 def _types_used(

@@ -39,7 +39,7 @@ class Source:
     skipped_rows: int = 0
     is_trimmed: bool = False
     may_be_empty: bool = False
-    # If each row names its own fields, as in JSON: the headings that only some rows have.
+    # If rows name their own fields, as in JSON, which are then sorted: those that only some have.
     optional_keys: Collection[str] | None = None
 
     @cached_property
