@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import json
 import tempfile
 import time
@@ -101,15 +102,14 @@ class SimulatedNode:
         known = LedgerMemory(self.owner_key, simulated=True).recall(policy.dataset.name)
         added = {self.analyst_key.public} - set(known.revoked if known else ())
         tools = {
-            name: msgspec.structs.replace(tool, allow=(*tool.allow, *added))
+            name: msgspec.structs.replace(tool, allow=(*tool.allow, *added.difference(tool.allow)))
             for name, tool in policy.tools.items()
         }
-        policy = msgspec.structs.replace(policy, tools=tools)
-        return liop.seal(
+        seal = functools.partial(
+            liop.seal,
             data,
-            policy,
-            self.owner_key,
-            self.bundle,
+            key=self.owner_key,
+            output=self.bundle,
             options=self._options,
             drop_fed_rows=drop_fed_rows,
             drop_fed_values=drop_fed_values,
@@ -118,6 +118,13 @@ class SimulatedNode:
             unsafe_forget_options=self._unsafe_forget_options,
             simulated=True,
         )
+        try:
+            return seal(msgspec.structs.replace(policy, tools=tools))
+        except InputError:
+            if not (keep_if_unchanged and self.shards > 1 and self.bundle.exists()):
+                raise
+            # Fed shards cannot be sealed again, and a fold has sealed the policy as it is written.
+            return seal(policy)
 
     def unlock(self) -> None:
         self._unlock_at(self.address)

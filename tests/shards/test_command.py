@@ -88,3 +88,14 @@ def test_a_fold_takes_changed_files_once_their_rows_are_in_service(tmp_path):
         key, output = tmp_path / "state/owner.key", tmp_path / "sealed"
         sealed = liop.seal([*files, tmp_path / "wards.csv"], folding[1], key, output, shards=2)
         assert sealed.rows == 12
+
+
+def test_a_simulation_starts_again_on_its_folded_shards(tmp_path):
+    for name, text in FILES.items():
+        (tmp_path / name).write_text(text)
+    folding = tmp_path / "state/owner.toml", tmp_path / "policy.toml"
+    with simulated(tmp_path), liop.Feed(folding[0]) as feed:
+        feed.append([tmp_path / "labs.csv"])
+        rows = liop.fold(*folding, tmp_path / "state/bundle.liop").rows
+    with simulated(tmp_path):
+        assert liop.fold(*folding, tmp_path / "again").rows == rows
