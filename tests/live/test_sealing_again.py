@@ -11,7 +11,7 @@ from liop.connection.loop import wait
 from liop.connection.sessions import Connection
 from liop.owner.feeding import following
 from liop.owner.feeding.sending import Sender
-from liop.owner.folding.lookups import lookups_of, require_as_sealed
+from liop.owner.folding.lookups import changed_lookup, lookups_of, require_as_sealed
 from liop.owner.notes import Notes
 from liop.owner.reading.bringing_file import bringing_files
 from liop_simulator.node import SimulatedNode
@@ -315,3 +315,32 @@ def test_a_list_may_change_by_those_who_withdraw(clinic):
     clinic.node.unlock()
     clinic.seal(policy, names, unsafe_forget_withdrawn=True)
     assert clinic.served() == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("joined", "bringing"),
+    [
+        ("visits v LEFT JOIN consent c", {"visits"}),
+        ("visits v JOIN consent c", set()),
+        ("consent c JOIN visits v", set()),
+    ],
+)
+def test_a_list_is_not_chosen_for_its_name_of_the_person(tmp_path, joined, bringing):
+    files = {name: tmp_path / f"{name}.csv" for name in ("consent", "visits")}
+    files["consent"].write_text("who,age\na,1\n")
+    files["visits"].write_text("patient,cost\na,1\n")
+    select = f"SELECT c.who, age + cost AS cost FROM {joined} ON c.who = trim(v.patient)"
+    spec = parse_policy(BOTH).tables["visits"]
+    assert bringing_files(files, spec, liop.SourceOptions(select=select)) == bringing
+
+
+def test_a_list_on_the_left_of_the_join_is_watched_too(tmp_path):
+    select = "SELECT who, cost FROM consent LEFT JOIN visits USING (who)"
+    policy = parse_policy(f'{HEAD}{VISITS}source.select = "{select}"')
+    files = [tmp_path / "consent.csv", tmp_path / "visits.csv"]
+    files[1].write_text("who,cost\na,1\n")
+    notes = []
+    for listed in ("a\nb", "a"):
+        files[0].write_text(f"who\n{listed}\n")
+        notes.append(Notes(sources={}, lookups=lookups_of(files, policy, None)))
+    assert changed_lookup(*notes, "visits") == "consent"

@@ -338,10 +338,9 @@ def test_a_pipe_goes_on_without_somebody_who_withdrew(lacking):
     feed = lacking[0]
     rows, notes = piped(feed, "visits", "visit,who\n5,2\n6,1\n")
     assert (rows, "left out 1 rows of visits" in notes[-1]) == (1, True)
-    rows, notes = piped(feed, "labs", "test,visit\n15,5\n16,6\n")
-    assert (rows, "left out 1 rows of labs" in notes[-1]) == (1, True)
+    # Such a row cannot be told from one whose visit is late, which must not be lost.
     with pytest.raises(liop.InputError, match="reaches no person"):
-        feed.append({"labs": [{"test": 15, "visit": 5}]})
+        piped(feed, "labs", "test,visit\n15,5\n")
 
 
 @pytest.mark.slow
@@ -392,3 +391,14 @@ def test_a_bundle_from_before_a_withdrawal_is_not_served_again(tmp_path):
         each = SHARED.split("[tables.visits]")[0].replace('person = "who"', EACH_ROW)
         with pytest.raises(liop.InputError, match="1 rows of people.*--without` took out"):
             liop.seal(people(1, 2), parse_policy(PRIVATE + each), node.owner_key, tmp_path / "b")
+        other = SHARED.replace(
+            'person = "who"\ncolumns = { visit', 'person = "visit"\ncolumns = { visit'
+        )
+        data = people(2) | {"visits": [{"visit": 7, "who": 1}]}
+        with pytest.raises(liop.InputError, match="1 rows of visits.*--without` took out"):
+            liop.seal(
+                data,
+                parse_policy(PRIVATE + other.replace("integer", "text")),
+                node.owner_key,
+                tmp_path / "b",
+            )

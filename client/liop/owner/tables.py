@@ -98,12 +98,8 @@ def read_tables(
     *,
     sealed: SealedArray | None = None,
     replaces: bool = False,
-    drops_orphans: bool = False,
 ) -> Read:
-    """With `sealed`, the rows are to be fed, and `data` may leave tables out.
-
-    With `drops_orphans`, rows that belong to none in service are left out.
-    """
+    """With `sealed`, the rows are to be fed, and `data` may leave tables out."""
     extras.require("owner", "duckdb")
     from liop.owner import links  # NumPy is slow to import
 
@@ -142,8 +138,6 @@ def read_tables(
     tables = read.tables
     if emptied and not any(tables[one].rows for one in tables if not policy.tables[one].public):
         raise emptied[0]
-    if sealed and drops_orphans:
-        _drop_orphans(read, policy, sealed)
     for name, people in links.people_of_linked_rows(
         tables, policy.dataset, sealed, replaces=replaces
     ).items():
@@ -152,21 +146,6 @@ def read_tables(
     if policy.has_mode("private") and policy.version > 1:
         read.warnings += links.check_keys(tables, policy.dataset)
     return read
-
-
-def _drop_orphans(read: Read, policy: Policy, sealed: SealedArray) -> None:
-    from liop.owner.folding.rows import without  # NumPy is slow to import
-    from liop.owner.links import orphans
-
-    for name, table in read.tables.items():
-        if not (link := policy.tables[name].belongs_to):
-            continue
-        if (rows := orphans(table, link, sealed(link.table, link.references or link.key))).any():
-            read.tables[name] = without(table, rows, policy, name)
-            read.warnings.append(
-                f"left out {rows.sum():,} rows of {name} that reach nobody in {link.table}, as "
-                "those of people who have withdrawn do"
-            )
 
 
 def require_meant_empty(

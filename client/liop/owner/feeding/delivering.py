@@ -226,7 +226,6 @@ class Courier:
         *,
         keys: SealedArray,
         replaces: bool = False,
-        is_stream: bool = False,
     ) -> Read:
         """Under a private tool, each of `tables` is part of the result, with rows or without."""
         from liop.owner.folding.lookups import require_as_sealed  # these are slow to import
@@ -236,11 +235,7 @@ class Courier:
         for lot in lots:
             if (notes := self.sender.chain.notes) and not self.allows_changed_lookups:
                 require_as_sealed(lot, policy, notes)
-            # A row of somebody who has withdrawn looks like any other that reaches nobody.
-            drops = is_stream and bool(notes and notes.withdrawn)
-            read = read_tables(
-                lot, policy, self.owner, sealed=keys, replaces=replaces, drops_orphans=drops
-            )
+            read = read_tables(lot, policy, self.owner, sealed=keys, replaces=replaces)
             (require_people_apart if replaces else require_appendable)(policy, read.sources)
             if not read.sources:
                 raise InputError("name the table that has no rows, as in {'visits': []}")
@@ -282,8 +277,7 @@ class Courier:
                         "none of these rows; feed them again"
                     )
                 keys = keys if keys and is_first else self.served_keys()
-                read = self.read(lots, tables, keys=keys, replaces=replaces, is_stream=is_stream)
-                read_with = rules
+                read, read_with = self.read(lots, tables, keys=keys, replaces=replaces), rules
             if self.is_private and not replaces:
                 refuse_sealed_people(read, policy, chain)
             read = _without_withdrawn(read, policy, chain, refuses=not is_stream)

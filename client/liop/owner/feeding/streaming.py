@@ -152,7 +152,7 @@ class Stream:
 
         def fault_in(some: Sequence[Step]) -> InputError | None:
             try:
-                check(self._courier.read(self._merged(some), keys=keys, is_stream=True))
+                check(self._courier.read(self._merged(some), keys=keys))
             except InputError as error:
                 return error
             return None

@@ -14,7 +14,7 @@ from liop.owner.reading.bringing_file import bringing_files
 from liop.owner.reading.files import file_errors
 from liop.owner.reading.opening import paths_of
 from liop.owner.reading.options import table_name
-from liop.owner.tables import TablesData, data_by_table, table_for
+from liop.owner.tables import TablesData, data_by_table
 from liop_protocol.errors import InputError
 from liop_protocol.stored.policy import Policy
 
@@ -30,7 +30,7 @@ def lookups_of(
         select = merged[name].select
         # In an inner join, either file may be the one that chooses the rows.
         if len(files) > 1 and select and (main := files.keys() & {main_file(select)}):
-            main |= {stem for stem, path in files.items() if table_for(path, [name])}
+            main &= bringing_files(files, policy.tables[name], merged[name])
         if files:
             found[name] = {
                 MAIN_FILE if {stem} == main else stem: _as_it_is(path)
@@ -40,18 +40,26 @@ def lookups_of(
 
 
 def changed_lookup(old: Notes, new: Notes, table: str) -> str | None:
-    changed = old.lookup_hashes(table) ^ new.lookup_hashes(table)
-    return min(changed)[0] if changed else None
+    """An earlier release may have taken another file for the main one, and not have recorded it."""
+    before, after = _by_stem(old, table), _by_stem(new, table)
+    stems = {stem for notes in (old, new) for stem, _ in notes.lookup_hashes(table)} & before.keys()
+    changed = (n for n in stems if n not in after or before[n].hash != after[n].hash)
+    return min(changed, default=None)
+
+
+def _by_stem(notes: Notes, table: str) -> dict[str, Lookup]:
+    own = notes.lookups.get(table, {})
+    return {
+        stem or table_name(Path(os.fsdecode(one.path))).lower(): one for stem, one in own.items()
+    }
 
 
 def require_as_sealed(data: TablesData, policy: Policy, notes: Notes) -> None:
     """A delivery with an old list of who has opted out would bring those people in."""
     sources = {name: stored_options(policy, name) for name in policy.tables}
     for table, own in data_by_table(data, sources).items():
-        sealed, paths = notes.lookups.get(table, {}), paths_of(own)
+        sealed, paths = _by_stem(notes, table), paths_of(own)
         files = {table_name(path).lower(): path for path in paths if len(paths) > 1}
-        if main := sealed.get(MAIN_FILE):
-            sealed = sealed | {table_name(Path(os.fsdecode(main.path))).lower(): main}
         changed = [n for n in files if n in sealed and hash_of(files[n]) != sealed[n].hash]
         bringing = bringing_files(files, policy.tables[table], sources[table]) if changed else ()
         if changed := [stem for stem in changed if stem not in bringing]:

@@ -18,6 +18,7 @@ from liop.owner.links import Pseudonyms, pseudonyms_in
 from liop.owner.reading import SourceOptions
 from liop.owner.reading.encoding import encode_table
 from liop_protocol.errors import InputError
+from liop_protocol.keys import digest
 from liop_protocol.stored.dataset import TableSpec
 from liop_protocol.stored.policy import Policy
 from liop_protocol.stored.table import MISSING_PSEUDONYM, person_array
@@ -58,6 +59,8 @@ class Withdrawal:
         self._earlier = np.frombuffer(earlier, "<u8")
         self._is_known = np.isin(self._people, self._earlier)
         self._dropped = Counter[str]()
+        people = ((name, spec.person) for name, spec in policy.tables.items() if spec.person)
+        self._columns = np.array([_mark_of(*one) for one in people], "<u8")
 
     def applied_to(self, served: Side) -> Side:
         """Its notes then expect files that lack these people too."""
@@ -84,9 +87,17 @@ class Withdrawal:
                 "its ids are like that). Correct or remove them; nothing was sealed"
             )
         everybody = np.union1d(self._earlier, self._people[self._is_known])
-        _require_room(everybody.size)
+        _require_room(np.setdiff1d(everybody, self._columns).size)
         notes = [f"{name} loses {count:,} rows" for name, count in self._dropped.items()]
-        return everybody.tobytes(), [*notes, "remove these people from your own files too"]
+        return np.union1d(everybody, self._columns).tobytes(), [
+            *notes,
+            "remove these people from your own files too",
+        ]
+
+
+def _mark_of(table: str, column: str) -> np.uint64:
+    """It stands among the pseudonyms, and says in which column they were found."""
+    return np.uint64(int.from_bytes(digest("withdrawn by", f"{table}.{column}".encode())[:8]))
 
 
 def _require_room(people: int) -> None:
@@ -132,12 +143,15 @@ def _rows_of(
 def _rows_with_their_ids(
     people: Pseudonyms, tables: Mapping[str, Rows], policy: Policy
 ) -> dict[str, NDArray[np.bool_]]:
-    """A later policy may name no person, and still store the ids."""
+    """A later policy may name another person or none, and still store the ids."""
     found = {}
     for name, table in tables.items():
         spec = policy.tables[name]
-        for field, column in () if person_array(spec) else spec.columns.items():
-            if column.forbidden and (rows := np.isin(pseudonyms_in(table, field), people)).any():
+        for field in (field for field, column in spec.columns.items() if column.forbidden):
+            was_person = field != spec.person and _mark_of(name, field) in people
+            if person_array(spec) and not was_person:
+                continue
+            if (rows := np.isin(pseudonyms_in(table, field), people)).any():
                 found[name] = rows
     return found
 

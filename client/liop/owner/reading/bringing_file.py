@@ -22,7 +22,9 @@ def bringing_files(files: Mapping[str, Path], spec: TableSpec, options: SourceOp
     names = {stem.lower(): set(map(folded, source.names)) for stem, source in sources.items()}
     person = folded(spec.belongs_to.key if spec.belongs_to else spec.person or "")
     likely = _givers(queries, names, set(map(folded, spec.columns)), person) or set(names)
-    likely = {stem for stem in likely if person in names[stem]} or likely
+    tied = _tied_to(person, queries)
+    if _first_file(queries[0]) in (with_person := {stem for stem in likely if tied & names[stem]}):
+        likely = with_person
     if spec.max_rows_per_person > 1:
         likely = {stem for stem in likely if not is_table_of_people(stem)} or likely
     return likely if len(likely) == 1 else likely & {main_file(options.select)}
@@ -55,6 +57,27 @@ def _givers(
         if len(holders) == 1 and folded(name) != person:
             found.add(holders[0])
     return found
+
+
+def _tied_to(person: str, queries: list[Node]) -> set[str]:
+    """The files' names for the person: those that are compared with it, or that become it."""
+    groups = []
+    for node in (node for query in queries for node in own_nodes(query)):
+        if node.get("class") == "COMPARISON" or folded(node.get("alias", "")) == person:
+            named = (one for one in own_nodes([node]) if one["type"] == "COLUMN_REF")
+            groups.append({folded(one["column_names"][-1]) for one in named})
+            groups[-1] |= {folded(node["alias"])} - {""}
+    tied = {person}
+    for _ in groups:
+        tied = tied.union(*(group for group in groups if group & tied))
+    return tied
+
+
+def _first_file(query: Node) -> str:
+    table = query.get("from_table", {})
+    while "left" in table:
+        table = table["left"]
+    return str(table.get("table_name", "")).lower()
 
 
 def _queries(query: Node) -> Iterator[Node]:
