@@ -2,6 +2,7 @@
 
 import pytest
 
+from liop.owner.reading.spellings import SURE_MARKERS
 from tests.support.tables import sole
 
 pytestmark = pytest.mark.slow
@@ -71,6 +72,10 @@ def test_a_declaration_beats_a_guess_under_any_spelling_of_the_name(save, init):
         "patient_id,dx,mass\n"
         + "".join(f"P{n},{'NA' if n % 3 else 'flu'},{n} kg\n" for n in range(30))
     )
-    assert init(path).source == {"missing_by_column": {"dx": ["NA"]}, "units": {"mass": "kg"}}
+    assert init(path).source == {
+        "missing": sorted(SURE_MARKERS),
+        "missing_by_column": {"dx": ["NA"]},
+        "units": {"mass": "kg"},
+    }
     assert not init(path, "--missing-in=DX=", "--type=Mass=category").source
     assert "'mass'" in init.refusal(path, "--unit=Mass=lb")

@@ -2,8 +2,11 @@
 
 import json
 import tomllib
+from decimal import Decimal
 
 import duckdb
+import numpy as np
+import pandas as pd
 import pytest
 
 import liop
@@ -82,6 +85,11 @@ def test_nor_which_column_is_which_under_a_select(tmp_path):
             read({"who": "a"}, select)
 
 
+def test_a_list_of_values_may_name_its_columns_beside_json():
+    select = "SELECT word FROM data JOIN (VALUES (1, 'a')) m(code, word) USING (code)"
+    assert texts([{"code": 1}], select) == [("a",)]
+
+
 def test_a_union_of_json_and_csv_must_name_its_columns(tmp_path):
     files = [tmp_path / "north.json", tmp_path / "south.csv"]
     files[0].write_text(json.dumps(records(0)))
@@ -118,3 +126,63 @@ def test_one_persons_word_makes_no_code_of_joined_numbers():
     data = {"visits": visits, "wards": [{"ward_id": n, "beds": 9} for n in range(1, 9)]}
     with pytest.raises(liop.InputError, match="everybody else has a number"):
         liop.draft_policy(data, public=["wards"])
+
+
+def test_one_persons_marker_changes_nothing_for_the_others():
+    select = liop.SourceOptions(
+        select="SELECT patient_id, coalesce(smokes, 'N/A') AS smokes FROM data"
+    )
+    rows = [
+        {"patient_id": f"P{n}", "smokes": None if n % 2 else "never", "town": "a"}
+        for n in range(90)
+    ]
+    for options in (None, select):
+        sources = [
+            tomllib.loads(liop.draft_policy(rows + more, options=options))["source"]["missing"]
+            for more in ([], [{"patient_id": "Q", "smokes": "never", "town": "N/A"}])
+        ]
+        assert sources[0] == sources[1]
+        assert ("N/A" in sources[0]) == (options is None)
+
+
+def texts(data, select=None):
+    with connect() as database:
+        source = open_source(database, data, liop.SourceOptions(select=select), {}, private=True)
+        return source.run(database, source.query)
+
+
+@pytest.mark.parametrize(
+    "total", ["sum(cost)", "stddev(cost)", "max(whole)", "avg(cost) FILTER (cost > 0)"]
+)
+def test_the_last_digits_of_a_sum_do_not_follow_the_order_of_rows(total):
+    random = np.random.default_rng(1)
+    rows = [{"who": f"P{n % 50}", "cost": round(random.random() * 999, 2)} for n in range(1000)]
+    inner = "SELECT *, sum(cost) OVER (PARTITION BY who) AS whole FROM data"
+    select = f"SELECT who, {total} FROM ({inner}) GROUP BY who"
+    assert texts(rows, select) == texts(rows[::-1], select)
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"), [(250.0, "V58"), (Decimal("250.1"), Decimal("250.01")), (True, 2)]
+)
+def test_one_cell_of_a_data_frame_respells_no_other(usual, odd):
+    frames = [
+        pd.DataFrame({"code": pd.Series(one, dtype=object)})
+        for one in ([usual, None], [usual, None, odd])
+    ]
+    assert texts(frames[0]) == texts(frames[1])[:2]
+    assert texts(frames[0])[1] == (None,)
+
+
+def test_nor_does_one_file_of_a_parquet_folder(tmp_path):
+    duckdb.sql("SELECT 250::DOUBLE AS code, 0.1::FLOAT AS dose").write_parquet(f"{tmp_path}/a")
+    alone = texts(tmp_path)
+    duckdb.sql("SELECT 'V58' AS code, 0.5::DOUBLE AS dose").write_parquet(f"{tmp_path}/b")
+    assert texts(tmp_path) == [*alone, ("V58", "0.5")]
+
+
+def test_nor_a_fraction_that_a_select_makes_text_of():
+    rows = [{"patient_id": f"P{n}", "grade": n % 3 if n else 2.5} for n in range(90)]
+    options = liop.SourceOptions(select="SELECT patient_id, grade::TEXT AS grade_code FROM data")
+    with pytest.raises(liop.InputError, match="changes the SELECT's result for the other rows"):
+        liop.draft_policy(rows, options=options)

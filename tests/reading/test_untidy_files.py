@@ -15,6 +15,7 @@ import pytest
 
 import liop
 from liop.owner.reading import read_table
+from liop.owner.reading.spellings import SURE_MARKERS
 from liop_protocol.errors import InputError
 from liop_protocol.unmeasured.trusted.policy_text import parse_policy
 from tests.support.reading import policy_of, read
@@ -148,6 +149,7 @@ def test_what_was_settled_holds_for_the_next_file(save, init):
     table = "patient_id;cost\n1;1.500\n2;2,5\n"
     policy = init(save("Report\n\n" + table + "3;2.500\n4;0,5\n"))
     assert policy.source == {
+        "missing": sorted(SURE_MARKERS),
         "decimal_comma": True,
         "thousands": ".",
         "header": True,

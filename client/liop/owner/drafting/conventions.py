@@ -72,7 +72,7 @@ def learn_conventions(tables: Iterable[Cells], given: SourceOptions, told: Told)
     formats: dict[str, str] = {}
     for crowd in crowds:
         for index, name in enumerate(crowd.source.names):
-            sure |= _markers(crowd.cells, index) & {*SURE_MARKERS}
+            sure |= _markers(crowd.cells, index) & sure_markers(told.options)
             if own := [word for word, is_gap in _gaps(crowd, index, told).items() if is_gap]:
                 doubtful[name] = tuple(sorted({*own, *doubtful.get(name, ())}))
             if unit := _unit(crowd, index, told):
@@ -150,6 +150,15 @@ def _column(crowd: Crowd, index: int) -> str:
     return f"{crowd.source.label}, column {crowd.source.names[index]!r}"
 
 
+def sure_markers(options: SourceOptions) -> set[str]:
+    return _unwritten(SURE_MARKERS, options)
+
+
+def _unwritten(words: Iterable[str], options: SourceOptions) -> set[str]:
+    """A word that the SELECT writes is the owner's value, and a marker would blank it."""
+    return {word for word in words if literal(word) not in (options.select or "")}
+
+
 def _markers(cells: Cells, index: int) -> set[str]:
     return set(cells.commonest("CASE WHEN is_marker THEN value END")[index])
 
@@ -158,7 +167,7 @@ def _gaps(crowd: Crowd, index: int, told: Told) -> dict[str, bool]:
     """For each word in the column that may stand for a missing value, whether it does."""
     if crowd.source.own(told.options.missing_by_column, index) is not None:
         return {}
-    found = sorted(_markers(crowd.cells, index) & {*DOUBTFUL_MARKERS})
+    found = sorted(_markers(crowd.cells, index) & _unwritten(DOUBTFUL_MARKERS, told.options))
     found = [word for word in found if crowd.has_any(index, f"value = {literal(word)}")]
     markers = _markers_beside(crowd, index) if found else ()
     return {word: word in markers for word in found}

@@ -36,11 +36,9 @@ def first_part(select: str, walk: Callable[[Database, Node], "Walk"]) -> str | N
 
 def main_file(select: str) -> str | None:
     """The file whose rows a SELECT plainly chooses from, in lower case."""
-    try:
-        with connect() as database:
-            query = parsed(database, select)
-    except _AcrossRowsError:
-        return None
+    with connect() as database:
+        if not (query := parsed_or_none(database, select)):
+            return None
     table = query.get("from_table", {})
     while table.get("join_type") in ("LEFT", "SEMI", "ANTI"):
         table = table["left"]
@@ -64,18 +62,10 @@ def keeps_order(select: str) -> bool:
 
 def takes_columns_by_place(select: str, *, in_unions: bool) -> bool:
     """Whether the order of a file's columns may decide which is which."""
-
-    def nodes(parent: Node) -> Iterator[Node]:
-        for node in own_nodes(parent):
-            yield node
-            yield from nodes(node) if is_query(node) else ()
-
-    try:
-        with connect() as database:
-            query = parsed(database, select)
-    except _AcrossRowsError:
-        return False
-    found = [query, *nodes(query)]
+    with connect() as database:
+        if not (query := parsed_or_none(database, select)):
+            return False
+    found = [query, *all_nodes(query)]
     steps = (entry for one in filter(is_query, found) for entry in one["cte_map"]["map"])
     renaming = [
         one for one in found if one.get("column_name_alias") and one["type"] != "TABLE_FUNCTION"
@@ -86,8 +76,23 @@ def takes_columns_by_place(select: str, *, in_unions: bool) -> bool:
         or (in_unions and any(one.get("setop_type", "_NAME")[-5:] != "_NAME" for one in found))
     )
     kinds = {one["type"] for one in found}
+    # DuckDB reads VALUES as a `*` of its own.
+    has_star = any(
+        node["type"] == "STAR"
+        for one in found
+        if one.get("from_table", {}).get("type") != "EXPRESSION_LIST"
+        for node in own_nodes(one.get("select_list", []))
+    )
     is_renamed = any(one["type"] == "BASE_TABLE" for one in renaming)
-    return is_renamed or "POSITIONAL_REFERENCE" in kinds or (is_placed and "STAR" in kinds)
+    return is_renamed or "POSITIONAL_REFERENCE" in kinds or (is_placed and has_star)
+
+
+def parsed_or_none(database: Database, select: str) -> Node | None:
+    """Running it gives the better message."""
+    try:
+        return parsed(database, select)
+    except _AcrossRowsError:
+        return None
 
 
 def parsed(database: Database, select: str) -> Node:
@@ -195,3 +200,9 @@ def own_nodes(parent: Node | list[Any]) -> Iterator[Node]:
             yield child
         if isinstance(child, list) or (isinstance(child, dict) and not is_query(child)):
             yield from own_nodes(child)
+
+
+def all_nodes(parent: Node) -> Iterator[Node]:
+    for node in own_nodes(parent):
+        yield node
+        yield from all_nodes(node) if is_query(node) else ()

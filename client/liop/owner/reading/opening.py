@@ -16,7 +16,7 @@ from liop.owner.reading.delimited import DelimitedText
 from liop.owner.reading.files import file_errors, text_blocks
 from liop.owner.reading.options import Data, InMemoryFile, NoRowsError, SourceOptions, table_name
 from liop.owner.reading.parquet import parquet_file, parquet_folder
-from liop.owner.reading.records import json_file, python_rows
+from liop.owner.reading.records import json_file, python_rows, with_objects_as_text
 from liop.owner.reading.selection import select_from
 from liop.owner.reading.source import Source, folded, typed_source
 from liop.owner.reading.spellings import COUNTS
@@ -184,7 +184,8 @@ def _open_object(
         if getattr(getattr(data, "columns", None), "has_duplicates", False):
             raise InputError("the data frame has two columns of the same name")
         try:
-            database.call(lambda connection: connection.register("frame", data))
+            frame = with_objects_as_text(data, options)
+            database.call(lambda connection: connection.register("frame", frame))
             return typed_source(database, "the data frame", "frame", options)
         except duckdb.Error:
             raise InputError(

@@ -9,6 +9,7 @@ from decimal import Decimal
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 from uuid import UUID
 
 import duckdb
@@ -54,6 +55,24 @@ def python_rows(
             "INSERT INTO python_rows SELECT unnest(string_split(?, chr(10)))", "\n".join(lines)
         )
     return _with_columns(database, Source("the data", [], "python_rows", options))
+
+
+def with_objects_as_text(data: Any, options: SourceOptions) -> object:
+    """DuckDB would give such a pandas column one type, so one cell could respell all others."""
+    if not hasattr(data, "select_dtypes"):
+        return data
+    from pandas.api.types import infer_dtype
+
+    def text(cell: object) -> str:
+        if isinstance(cell, float | np.floating | Decimal):
+            return re.sub(r"\.0+$", "", str(cell)).replace(".", options.decimal_mark)
+        return str(cell).lower() if isinstance(cell, bool | np.bool_) else str(cell)
+
+    frame = data.copy(deep=False)
+    for name, cells in data.items():
+        if cells.dtype == object and infer_dtype(cells) not in ("string", "empty"):
+            frame[name] = cells.map(text, na_action="ignore").where(cells.notna(), None)
+    return frame
 
 
 def _line(encoder: json.JSONEncoder, number: int, row: object) -> str:

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from liop.owner.reading.across_rows import keeps_order, part_across_rows, takes_columns_by_place
 from liop.owner.reading.database import Database, identifier
 from liop.owner.reading.options import NothingKeptError, PickedByOrderError, SourceOptions
+from liop.owner.reading.ordered_sums import with_ordered_sums
 from liop.owner.reading.source import Source, folded, typed_source
 from liop.owner.reading.spellings import LOSES_DIGITS, matches, parsed
 from liop_protocol import limits
@@ -145,6 +146,8 @@ def select_from(
     if private and not keeps_order(select):
         if part_across_rows(select) and not options.unsafe_trust_select:
             _refuse_chance(database, select, files, result, dictionary)
+        if part_across_rows(select):
+            _add_up_in_order(database, select, files)
         database.run("CREATE OR REPLACE TABLE main.selected AS FROM main.selected ORDER BY ALL")
     for file in files:
         database.run(f"DROP TABLE {file.table}")
@@ -274,15 +277,25 @@ def _refuse_doubts(
     if rest := [one for one in doubts if one not in named]:
         trials += [tuple(rest), tuple(doubts)] if named else [tuple(rest)]
     for trial in trials:
-        digests = set()
+        digests, texts = set(), []
         for retyped in (True, False):
             for file in files:
                 file.show(database, trial, retyped=retyped)
             digests.add(_digest_of_select(database, select, files, dictionary))
             if None in digests:
                 break
-        if None not in digests and len(digests) > 1:
-            raise InputError("\n".join(map(_question, trial)))
+            # With no dictionary, "1" and "1.0" have the same digest.
+            texts.append({} if dictionary else _digests_of_texts(database))
+        else:
+            common = texts[0].keys() & texts[1].keys()
+            if len(digests) > 1 or any(texts[0][name] != texts[1][name] for name in common):
+                raise InputError("\n".join(map(_question, trial)))
+
+
+def _digests_of_texts(database: Database) -> dict[str, int]:
+    names = [name for name, kind, *_ in database.run("DESCRIBE main.other") if kind == "VARCHAR"]
+    sums = "".join(f", sum(hash({identifier(name)}))" for name in names)
+    return dict(zip(names, database.row(f"SELECT count(*){sums} FROM main.other")[1:], strict=True))
 
 
 def _question(doubt: _Doubt) -> str:
@@ -313,6 +326,14 @@ def _refuse_chance(
             "rows can change that order. Give each first, any_value, list, DISTINCT ON and window "
             "an ORDER BY that leaves no ties, such as one that ends with the values that it takes"
         )
+
+
+def _add_up_in_order(database: Database, select: str, files: list[_File]) -> None:
+    if (ordered := with_ordered_sums(database, select)) != select:
+        for file in files:
+            file.show(database)
+        database.run("DROP TABLE main.selected")
+        _select(database, ordered, "main.selected", files)
 
 
 def _select(database: Database, select: str, table: str, files: list[_File]) -> None:
