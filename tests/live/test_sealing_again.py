@@ -3,7 +3,6 @@
 import contextlib
 
 import pytest
-from msgspec.structs import replace
 
 import liop
 from liop.connection.arrays import read_array
@@ -11,9 +10,8 @@ from liop.connection.loop import wait
 from liop.connection.sessions import Connection
 from liop.owner.feeding import following
 from liop.owner.feeding.sending import Sender
-from liop.owner.folding.lookups import changed_lookup, lookups_of, require_as_sealed
+from liop.owner.folding.lookups import lookups_of, require_as_sealed
 from liop.owner.notes import Notes
-from liop.owner.reading.bringing_file import bringing_files
 from liop_simulator.node import SimulatedNode
 from tests.support.live import parse_policy, start_afresh
 from tests.support.private import private_policy
@@ -252,8 +250,7 @@ def test_an_empty_lookup_file_lists_nobody(clinic):
         "SELECT who, cost FROM consent LEFT JOIN patients USING (who)",
         "SELECT who, cost + 0 AS cost FROM patients JOIN consent USING (who)",
         "SELECT p.who, p.day AS cost FROM consent c JOIN patients p USING (who)",
-        "SELECT who, c.day + cost AS cost FROM patients LEFT JOIN consent c USING (who)",
-        "WITH yes AS (SELECT who FROM consent) SELECT p.* FROM yes JOIN patients p USING (who)",
+        "SELECT p.* FROM consent JOIN patients p USING (who)",
     ],
 )
 def test_a_list_of_people_must_not_differ_whatever_the_table_is_called(tmp_path, table, select):
@@ -283,21 +280,6 @@ def test_an_old_policy_does_not_choose_the_fed_rows(clinic):
         assert feed.append({"visits": file}).rows == 2
 
 
-@pytest.mark.parametrize(
-    ("other", "rows_each", "bringing"),
-    [("patients", 9, {"visits"}), ("patients", 1, set()), ("consent", 9, set())],
-)
-def test_where_both_files_of_a_join_give_columns_none_is_guessed(
-    tmp_path, other, rows_each, bringing
-):
-    files = {name: tmp_path / f"{name}.csv" for name in (other, "visits")}
-    files[other].write_text("who,age\na,1\n")
-    files["visits"].write_text("who,cost\na,1\n")
-    spec = replace(parse_policy(BOTH).tables["visits"], max_rows_per_person=rows_each)
-    select = f"SELECT who, age + cost AS cost FROM {other} JOIN visits USING (who)"
-    assert bringing_files(files, spec, liop.SourceOptions(select=select)) == bringing
-
-
 def test_a_list_may_change_by_those_who_withdraw(clinic):
     policy, names = BOTH + OPT_OUT.format("visits"), "people visits optout"
     clinic.write("people", 1, 2)
@@ -317,30 +299,45 @@ def test_a_list_may_change_by_those_who_withdraw(clinic):
     assert clinic.served() == [1, 3]
 
 
+FILES = {
+    "patients": "who,age,ward\na,1,w\nb,1,w\n",
+    "consent": "who,site\na,1\nb,1\n",
+    "history": "who,day\na,1\na,2\n",
+    "visits": "patient,visit,cost,ward\na,1,1,w\na,2,1,w\n",
+    "labs": "visit,level\n1,5\n1,6\n",
+    "wards": "ward,beds\nw,9\n",
+}
+BY_PERSON = "ON who = trim(patient)"
+
+
 @pytest.mark.parametrize(
-    ("joined", "bringing"),
+    ("select", "bringing"),
     [
-        ("visits v LEFT JOIN consent c", {"visits"}),
-        ("visits v JOIN consent c", set()),
-        ("consent c JOIN visits v", set()),
+        (f"SELECT who, site + cost AS cost FROM visits JOIN consent {BY_PERSON}", "visits"),
+        (f"SELECT who, site + cost AS cost FROM consent LEFT JOIN visits {BY_PERSON}", "visits"),
+        (f"SELECT who, site AS cost FROM visits JOIN consent {BY_PERSON}", None),
+        (
+            f"WITH v AS (FROM visits) SELECT who, site, cost FROM v JOIN consent {BY_PERSON}",
+            "visits",
+        ),
+        (
+            f"SELECT who, level FROM patients JOIN visits {BY_PERSON} JOIN labs USING (visit)",
+            None,
+        ),
+        (
+            "SELECT patient AS who, beds + cost AS cost FROM wards JOIN visits USING (ward)",
+            "visits",
+        ),
+        ("SELECT who, beds + age AS cost FROM wards JOIN patients USING (ward)", "patients"),
+        ("SELECT who, site + age AS cost FROM consent JOIN patients USING (who)", None),
+        ("SELECT who, age AS cost FROM history JOIN patients USING (who)", None),
+        ("SELECT who, age AS cost FROM patients SEMI JOIN history USING (who)", "patients"),
     ],
 )
-def test_a_list_is_not_chosen_for_its_name_of_the_person(tmp_path, joined, bringing):
-    files = {name: tmp_path / f"{name}.csv" for name in ("consent", "visits")}
-    files["consent"].write_text("who,age\na,1\n")
-    files["visits"].write_text("patient,cost\na,1\n")
-    select = f"SELECT c.who, age + cost AS cost FROM {joined} ON c.who = trim(v.patient)"
-    spec = parse_policy(BOTH).tables["visits"]
-    assert bringing_files(files, spec, liop.SourceOptions(select=select)) == bringing
-
-
-def test_a_list_on_the_left_of_the_join_is_watched_too(tmp_path):
-    select = "SELECT who, cost FROM consent LEFT JOIN visits USING (who)"
+def test_only_the_file_that_plainly_brings_the_rows_is_not_watched(tmp_path, select, bringing):
     policy = parse_policy(f'{HEAD}{VISITS}source.select = "{select}"')
-    files = [tmp_path / "consent.csv", tmp_path / "visits.csv"]
-    files[1].write_text("who,cost\na,1\n")
-    notes = []
-    for listed in ("a\nb", "a"):
-        files[0].write_text(f"who\n{listed}\n")
-        notes.append(Notes(sources={}, lookups=lookups_of(files, policy, None)))
-    assert changed_lookup(*notes, "visits") == "consent"
+    files = [tmp_path / f"{name}.csv" for name in FILES if name in select]
+    for file in files:
+        file.write_text(FILES[file.stem])
+    watched = lookups_of({"visits": files}, policy, None)["visits"]
+    assert {file.stem for file in files} - watched.keys() == {bringing} - {None}

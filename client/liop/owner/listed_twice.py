@@ -20,7 +20,11 @@ def id_columns_of(policy: Policy, name: str) -> list[str]:
     spec = policy.tables[name]
     if not (spec.each_row_is_one_person and policy.has_mode("private")):
         return []
-    return [one for one in spec.columns if spec.columns[one].forbidden and is_own_id_of_person(one)]
+    found = [
+        one for one in spec.columns if spec.columns[one].forbidden and is_own_id_of_person(one)
+    ]
+    # Beside `patient_id`, an `id` only numbers the rows.
+    return [one for one in found if one.lower() != "id"] or found
 
 
 def ids_and_rows(table: Rows, spec: TableSpec, columns: list[str]) -> dict[str, Pseudonyms]:

@@ -88,11 +88,12 @@ def encode_notes(notes: Notes) -> bytes:
         folded=notes.folded,
         folder_hashes=notes.folder_hashes,
         origin_rows=notes.origin_rows,
-        lookups=notes.lookups,
     )
+    # Not by their keys, which show the main file, and so may show that somebody has two rows.
+    files = sum(_ENTRY_BYTES + len(n.path) for own in notes.lookups.values() for n in own.values())
     rooms = (_room(notes.withdrawn), _room(codec.encode(notes.sources)))
     entries = 1 + len(notes.bookmarks) + len(notes.sources)
-    size = len(codec.encode(public)) + sum(rooms) + _ENTRY_BYTES * entries
+    size = len(codec.encode(public)) + files + sum(rooms) + _ENTRY_BYTES * entries
     return codec.encode(padded(replace(notes, padding=()), size))
 
 

@@ -1,5 +1,6 @@
 """The files that a table was sealed from. Stored rows cannot pass through them again."""
 
+import contextlib
 import hashlib
 import os
 from collections.abc import Callable
@@ -9,8 +10,8 @@ from msgspec.structs import replace
 
 from liop.owner.notes import MAIN_FILE, Lookup, Notes
 from liop.owner.reading import SourceOptions, stored_options
-from liop.owner.reading.across_rows import main_file
-from liop.owner.reading.bringing_file import bringing_files
+from liop.owner.reading.across_rows import keeps_order
+from liop.owner.reading.bringing_file import bringing_file
 from liop.owner.reading.files import file_errors
 from liop.owner.reading.opening import paths_of
 from liop.owner.reading.options import table_name
@@ -26,11 +27,11 @@ def lookups_of(
     found = {}
     for name, own in data_by_table(data, merged).items():
         files = {table_name(path).lower(): path for path in paths_of(own)}
-        main = set(files)
-        select = merged[name].select
-        # In an inner join, either file may be the one that chooses the rows.
-        if len(files) > 1 and select and (main := files.keys() & {main_file(select)}):
-            main &= bringing_files(files, policy.tables[name], merged[name])
+        main: set[str | None] = set(files)
+        if len(files) > 1 and merged[name].select:
+            main = set()
+            with contextlib.suppress(InputError):  # reading judges such files
+                main.add(bringing_file(files, policy.tables[name], merged[name]))
         if files:
             found[name] = {
                 MAIN_FILE if {stem} == main else stem: _as_it_is(path)
@@ -58,14 +59,17 @@ def require_as_sealed(data: TablesData, policy: Policy, notes: Notes) -> None:
     """A delivery with an old list of who has opted out would bring those people in."""
     sources = {name: stored_options(policy, name) for name in policy.tables}
     for table, own in data_by_table(data, sources).items():
-        sealed, paths = _by_stem(notes, table), paths_of(own)
+        sealed, paths = dict(notes.lookup_hashes(table)), paths_of(own)
         files = {table_name(path).lower(): path for path in paths if len(paths) > 1}
-        changed = [n for n in files if n in sealed and hash_of(files[n]) != sealed[n].hash]
-        bringing = bringing_files(files, policy.tables[table], sources[table]) if changed else ()
-        if changed := [stem for stem in changed if stem not in bringing]:
+        changed = [
+            stem for stem in files if stem in sealed and hash_of(files[stem]) != sealed[stem]
+        ]
+        # Files that are only united all bring rows.
+        if changed and not keeps_order(sources[table].select or ""):
+            place = os.fsdecode(notes.lookups[table][changed[0]].path)
             raise InputError(
                 f"{files[changed[0]]} differs from the file that {table} was sealed with, which "
-                f"was at {os.fsdecode(sealed[changed[0]].path)}, so nothing was stored. If it is "
+                f"was at {place}, so nothing was stored. If it is "
                 "an old copy, give the sealed one. If it is newer, seal all rows from your own "
                 "copy with it and --drop-fed-rows, so that it holds for the rows in service too. "
                 "If it brings the new rows, pass --unsafe-allow-changed-lookups"
