@@ -54,6 +54,11 @@ max_rows = 100
 columns.visit = { type = "integer", tier = "forbidden" }
 columns.level = { type = "integer", min = 0, max = 9 }
 """)
+# The command, even where the tests run under nohup.
+HEARING_HANGUPS = (
+    "import runpy, signal; signal.signal(signal.SIGHUP, signal.SIG_DFL); "
+    "runpy.run_module('liop_cli', run_name='__main__')"
+)
 HEAD = b"host,load,note\n"
 EXACT = 1000  # an epsilon whose noise is nil
 
@@ -188,7 +193,7 @@ def test_rows_that_wait_for_their_turn_are_stored_when_the_feed_ends(node, last,
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP])
 @pytest.mark.parametrize("rows", [0, 3])
 def test_a_feed_that_is_stopped_delivers_once_more_with_rows_or_without(node, stop, rows):
-    command = [sys.executable, "-m", "liop_cli", "feed", "--profile", node.owner_profile, "-"]
+    command = [sys.executable, "-c", HEARING_HANGUPS, "feed", "--profile", node.owner_profile, "-"]
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "bufsize": 0}
     with subprocess.Popen([*command, "--every-seconds", "2"], **pipes) as feed:
         wait_for_more_batches(node, 1)
