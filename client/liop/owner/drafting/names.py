@@ -90,6 +90,10 @@ def is_own_id_of_person(name: str) -> bool:
     return _is(rf"{_PERSON[0]}|{_PERSON[2]}|(mrn|pid|uid|{_PERSONAL_NUMBERS}){_NUMBERED}", name)
 
 
+def is_time_of_event(name: str) -> bool:
+    return is_time(name) and not is_birth(name)
+
+
 def is_table_of_people(table_name: str) -> bool:
     return _is(rf"(.* )?(({_PEOPLE})s?|people)( \d+)*", table_name)
 

@@ -15,12 +15,13 @@ from msgspec.structs import replace
 
 from liop.owner.drafting import identifiers, names
 from liop.owner.drafting.cells import MOST, Cells
-from liop.owner.drafting.column_types import YES_OR_NO, Typed, column_types
+from liop.owner.drafting.column_types import Typed, column_types
 from liop.owner.drafting.conventions import doubts_about_conventions, learn_conventions, prepare
 from liop.owner.drafting.crowd import Crowd
 from liop.owner.drafting.doubts import ask, questions
 from liop.owner.drafting.headers import has_units_row, settle_layout, skipped_hashes
 from liop.owner.drafting.people import IS_FLAG, person_in_file
+from liop.owner.drafting.strays import ask_about_strays
 from liop.owner.drafting.told import Told
 from liop.owner.reading.database import Database
 from liop.owner.reading.opening import first_row, open_source, open_tables
@@ -151,10 +152,7 @@ def understand_columns(
         return {index: "forbidden" if column.identifies else (column.is_free_text, is_code)}
 
     if private:
-        ask(_own_column(table, crowd, index) for index in cells.indexes)
-        ask(_outvoted(table, crowd, index) for index in cells.indexes if index not in settled)
-        joined = [n for n, one in settled.items() if one.kind == "category" and one.is_joined]
-        ask(_stray_among_keys(table, crowd, n) for n in joined)
+        ask_about_strays(table, crowd, settled)
         what = partial(_tier_in_doubt, table)
         ask(one for index in cells.indexes for one in questions(partial(tier, index), what))
     columns = []
@@ -284,77 +282,6 @@ def _is_identifier_anyway(cells: Cells, index: int) -> bool:
     )
 
 
-def _own_column(table: Opened, crowd: Crowd, index: int) -> str:
-    """Asks if one person's cells are all that a column has, and so decide its name or type."""
-    cells, name = table.cells, table.cells.source.names[index]
-    if cells.source.own(table.told_types, index):
-        return ""
-    optional = {folded(n) for one in table.files.values() for n in one.source.optional_keys or ()}
-    filled, as_if_empty = cells.share(index).rows, "timestamp" if _is_dated(name) else "text"
-    if folded(cells.source.headings[index]) in optional:
-        is_theirs = crowd.holders(index) < 2
-    else:
-        shows = names.is_unnamed(name) or table.types[index].kind != as_if_empty
-        is_sparse = 0 < filled < cells.rows and crowd.people > _FEW_ROWS
-        is_theirs = shows and is_sparse and crowd.holders(index) == 1
-    return is_theirs * (
-        f"{cells.source.label}: at most one person has a value under {name!r}, and a column's "
-        f"name and type are public. Remove it, or give --type '{name}=TYPE' if you would have "
-        "declared that without them"
-    )
-
-
-def _is_dated(name: str) -> bool:
-    return names.is_time(name) and not names.is_birth(name)
-
-
-def _outvoted(table: Opened, crowd: Crowd, index: int) -> str:
-    """Asks if a few people's cells make text of numbers or dates, since rare text is forbidden."""
-    cells, name = table.cells, table.cells.source.names[index]
-    is_settled = cells.source.own(table.told_types, index) or names.is_identifier(name)
-    if is_settled or table.types[index].kind != "text":
-        return ""
-    if _is_one_stray_among_yes_and_no(crowd, index):
-        row = cells.share(index, YES_OR_NO).first_other_row or 0
-        return (
-            f"{cells.source.place(row)}, column {name!r}: everybody else has yes or no here, and "
-            f"the type would show that somebody has not. Mend that, give --missing-in "
-            f"'{name}=WORD', or give --type '{name}=category' if you would have declared that"
-        )
-    if crowd.part(index, "moment IS NOT NULL") >= 0.9:
-        what, is_forbidden = "dates", identifiers.is_named_birth_date(crowd, index)
-    elif crowd.part(index, "number IS NOT NULL") >= 0.9 and not names.is_label(name):
-        is_dialled = identifiers.holds_long_numbers(crowd, index) and crowd.is_nearly_unique(index)
-        what, is_forbidden = "numbers", is_dialled
-    else:
-        return ""
-    row = cells.share(index, "coalesce(number, year(moment)) IS NOT NULL").first_other_row or 0
-    return (not is_forbidden) * (
-        f"{cells.source.place(row)}, column {name!r}: nearly all people have {what} here. Mend the "
-        f"other cells; --type '{name}=text' takes the column as it is"
-    )
-
-
-def _stray_among_keys(table: Opened, crowd: Crowd, index: int) -> str:
-    """Whole numbers that join a public table are drafted as integers, and else as codes."""
-    cells, name = table.cells, table.cells.source.names[index]
-    numbers = cells.share(index, "number IS NOT NULL")
-    if not (numbers.other_rows and numbers.rows > _FEW_ROWS) or names.is_code(name):
-        return ""
-    words = f"FROM {cells.values} WHERE col = {index} AND number IS NULL"
-    return (crowd.holders(index, f"value IN (SELECT value {words})") == 1) * (
-        f"{cells.source.place(numbers.first_other_row or 0)}, column {name!r}: everybody else "
-        "has a number here, and the type would show that somebody has not. Mend that, or give "
-        f"--type '{name}=category' if you would have declared that"
-    )
-
-
-def _is_one_stray_among_yes_and_no(crowd: Crowd, index: int) -> bool:
-    if not crowd.cells.share(index, YES_OR_NO).rows:
-        return False
-    return crowd.holders(index, f"NOT {YES_OR_NO}") == 1 and crowd.holders(index) > _FEW_ROWS
-
-
 def _column(
     crowd: Crowd,
     index: int,
@@ -368,7 +295,7 @@ def _column(
     name, kind, counted = cells.source.names[index], typed.kind, crowd if private else cells
     if not cells.share(index).rows and not (declared or names.is_identifier(name)):
         note = f"It has no values; --type '{name}=TYPE' says what later rows will have."
-        return UnderstoodColumn("timestamp" if _is_dated(name) else "text", note=note)
+        return UnderstoodColumn("timestamp" if names.is_time_of_event(name) else "text", note=note)
     if declared not in (None, "text"):
         return UnderstoodColumn(kind)
     is_named = names.is_identifier(name) or identifiers.is_named_birth_date(counted, index)
