@@ -77,5 +77,5 @@ def test_a_declaration_beats_a_guess_under_any_spelling_of_the_name(save, init):
         "missing_by_column": {"dx": ["NA"]},
         "units": {"mass": "kg"},
     }
-    assert not init(path, "--missing-in=DX=", "--type=Mass=category").source
+    assert init(path, "--missing-in=DX=", "--type=Mass=category").source.keys() == {"missing"}
     assert "'mass'" in init.refusal(path, "--unit=Mass=lb")
