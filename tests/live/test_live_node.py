@@ -33,6 +33,8 @@ from tests.support.live import (
 from tests.support.node import ask, kill
 from tests.support.wasm import wat
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = Path(__file__).parents[2] / "examples/cpu_watch"
 PEAK = "const peak = Math.max(...env.batch.map(r => r.load)); if (peak > 90) return {hot: true}"
 SIZES = "return {fresh: env.batch.length, n: env.records.length}"

@@ -13,6 +13,8 @@ import liop
 from liop.owner.reading.database import connect
 from liop.owner.reading.opening import open_source
 
+pytestmark = pytest.mark.slow
+
 
 def records(holders, value=7):
     rows = [{"patient_id": f"P{n // 2}", "age": 20 + n % 50} for n in range(400)]
