@@ -196,7 +196,7 @@ def test_a_file_that_is_fed_twice_at_once_is_stored_once(node, feed):
     assert rows_in(node) == 4
 
 
-def test_a_feeds_first_dicts_are_compared_however_late_they_come(node, feed, monkeypatch):
+def test_a_feeds_first_dicts_are_compared_however_late_they_come(node, feed):
     assert feed(3, 4)[0] == 0
     with liop.Feed(node.owner_profile) as again:
         again.append([])
@@ -208,7 +208,6 @@ def test_a_feeds_first_dicts_are_compared_however_late_they_come(node, feed, mon
         assert again.append(iter(readings(3, 4, first_host=3))).table_rows == 3
         with liop.Feed(node.owner_profile) as other:
             assert other.append(readings(7), unsafe_allow_repeats=True).table_rows == 4
-        monkeypatch.delattr(in_service, "fetch_rows")  # a stream does not read the table again
         assert again.append(readings(8, first_host=8)).table_rows == 5
 
 
@@ -467,3 +466,62 @@ def test_a_pipe_stores_the_lines_before_a_repeated_id(node, feed, is_first):
     ):
         list(one.pipe(Source()))
     assert rows_in(node) == 5
+
+
+def test_a_pipe_stores_the_lines_before_a_repeated_id_of_the_same_lot(node, feed):
+    lines = io.BytesIO(b"host,load,note\nh3,3,z\nh4,4,z\nh3,5,z\nh6,6,z\n")
+    with liop.Feed(node.owner_profile) as one, pytest.raises(liop.InputError, match="'host'"):
+        list(one.pipe(lines))
+    assert rows_in(node) == 4
+
+
+def test_the_part_before_a_repeated_run_has_none_of_it():
+    sealed, first, new = (draw(np.random.default_rng(seed), 2**60, 50) for seed in (7, 8, 9))
+
+    def table(*parts):
+        ages = np.concatenate(parts)
+        return Table(ages.size, ages.size, {"age": memoryview(ages.tobytes())}, {})
+
+    known = KnownRows(lambda _: [table(sealed)], AGES, "readings")
+    known.take_in(table(first), AGES)
+    with pytest.raises(liop.InputError, match="has 50 of these 100"):
+        known.take_in(table(new, sealed), AGES)
+    known.refuse_any_known(table(new))
+    with pytest.raises(liop.InputError, match="has 1 of these 51"):
+        known.refuse_any_known(table(new, sealed[:1]))
+
+
+@pytest.mark.parametrize("between", [0, 1], ids=["at once", "later"])
+def test_a_feed_sees_the_ids_that_another_has_brought_meanwhile(node, feed, between):
+    with liop.Feed(node.owner_profile) as one, liop.Feed(node.owner_profile) as other:
+        one.append(readings(3, first_host=3))
+        other.append(readings(4, first_host=4))
+        for _ in range(between):
+            one.append([])
+        with pytest.raises(liop.InputError, match="the 'host' of 1 of these 1"):
+            one.append(readings(9, first_host=4))
+    assert rows_in(node) == 4
+
+
+def test_a_pipe_that_was_started_twice_stores_everybody_once(node, feed):
+    def piping(one):
+        lines = io.BytesIO(b"host,load,note\nh3,3,z\nh4,4,z\n")
+        return list(one.pipe(lines))
+
+    with (
+        liop.Feed(node.owner_profile) as one,
+        liop.Feed(node.owner_profile) as other,
+        ThreadPoolExecutor(2) as pool,
+    ):
+        tries = [pool.submit(piping, each) for each in (one, other)]
+        assert sum("already has" in str(each.exception()) for each in tries) == 1
+    assert rows_in(node) == 4
+
+
+def test_a_feed_that_is_alone_reads_the_table_once(node, feed, monkeypatch):
+    reads, fetch = [], in_service.fetch_rows
+    monkeypatch.setattr(in_service, "fetch_rows", lambda *a, **k: reads.append(1) or fetch(*a, **k))
+    with liop.Feed(node.owner_profile) as one:
+        for host in range(3, 7):
+            one.append(readings(host, first_host=host))
+    assert len(reads) == 1

@@ -210,8 +210,27 @@ def test_a_wrong_row_ends_a_pipe_at_a_place_from_which_it_can_go_on(node, caplog
     source = Arriving(HEAD + b"a,1,x\n", b"b,2,x\nc,wrong,x\n", b"d,4,x\n", b"")
     with liop.Feed(node.owner_profile) as feed, pytest.raises(liop.InputError, match="load"):
         list(feed.pipe(source))
-    assert feed.stored_rows == 1
-    assert "byte 21): nothing is stored from there on. Lines that had been read: 3" in caplog.text
+    assert feed.stored_rows == 2
+    assert "byte 27): nothing is stored from there on. Lines that had been read: 2" in caplog.text
+
+
+@pytest.mark.parametrize("policy", [POLICY, screened_policy()], ids=["private", "screened"])
+@pytest.mark.parametrize("good", [0, 1, 700])
+@pytest.mark.parametrize(
+    ("head", "row"),
+    [
+        (HEAD, 'p{},{},"two\r\nlines"\r\n\r\n'),
+        (b"", '{{"host": "p{}", "load": "{}", "note": "x"}}\n'),
+    ],
+    ids=["csv", "json"],
+)
+def test_a_pipe_keeps_every_line_before_a_wrong_one(node, policy, good, head, row):
+    start_afresh(node, policy)
+    loads = [*[1] * good, "wrong", 2, "wrong too"]
+    text = "".join(row.format(*one) for one in enumerate(loads)).encode()
+    with liop.Feed(node.owner_profile) as feed, pytest.raises(liop.InputError, match="load"):
+        list(feed.pipe(Arriving(head + text, b"")))
+    assert feed.stored_rows == good
 
 
 @pytest.mark.parametrize("policy", [POLICY, screened_policy()], ids=["private", "screened"])

@@ -40,7 +40,7 @@ class Delivery:
     ) -> None:
         self.bookmark = bookmark
         self.rows = sum(table.rows for table in tables.values())
-        self.tables = list(tables)
+        self.tables = dict(tables)
         self.parts_stored = 0
         self._replaces = replaces
         self._name = secrets.token_bytes(8)
@@ -98,7 +98,7 @@ class _Remaining:
         self._spare = left_free(policy.tables[name]) if self._pads and not replaces else b""
         if self._pads:
             most = policy.tables[name].max_rows or table.rows
-            spare = spare_rows(scale_for(policy.tables[name]))
+            spare = 0 if replaces else spare_rows(scale_for(policy.tables[name]))
             coarse = most if replaces else 1 << (table.rows + spare).bit_length()
             self._slots = max(table.rows, min(coarse, most))
         self.left = self._slots

@@ -1,6 +1,7 @@
 """Compares deliveries with the rows in service, which it reads back from the node."""
 
 import functools
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from liop.connection.retries import patiently
 from liop.connection.sessions import Connection
 from liop.owner.feeding import schedule
 from liop.owner.feeding.chain import BatchChain
+from liop.owner.feeding.rivals import Rivals
 from liop.owner.tables import Read
 from liop_protocol.errors import InputError
 from liop_protocol.stored.manifest import Manifest
@@ -24,6 +26,7 @@ class Check:
     seconds: float = 0
     # Once `run` has raised: does so for any part of those rows that has the fault, and notes none.
     search: Callable[[Read], None] = lambda _: None
+    rivals: Rivals | None = None
 
 
 UNCHECKED = Check()
@@ -47,6 +50,21 @@ class Checker:
             fetch = functools.partial(in_service.fetch_rows, policy=policy, name=name)
             return loop.wait(patiently(self.connection, fetch, self.retry_seconds))
 
+        chain = self.chain()
+        is_private = chain.manifest.has_mode("private")
+        seconds = schedule.comparing_seconds(chain.manifest, name) * is_private
+
+        def look_again(read: Read) -> None:
+            known.read_table(self.policy())
+            start = time.monotonic()
+            if name in read.tables:
+                known.take_in_again(read.tables[name])
+            if is_private:
+                schedule.wait_out(start, schedule.LEAST_COMPARING_SECONDS + seconds)
+
+        # Rows without an id show a repeat only in runs, which is not worth reading the table for.
+        has_ids = any(in_service.id_columns(self.policy(), name).values())
+        rivals = Rivals(chain, look_again) if has_ids else None
         known = later_rows.KnownRows(served, self.policy(), name)
 
         def check(read: Read) -> None:
@@ -58,11 +76,9 @@ class Checker:
         def search(read: Read) -> None:
             if name in read.tables:
                 self._require_each_once(read, name)
-                known.refuse_plain_repeats(read.tables[name])
+                known.refuse_any_known(read.tables[name])
 
-        manifest = self.chain().manifest
-        seconds = schedule.comparing_seconds(manifest, name) * manifest.has_mode("private")
-        return Check(check, seconds, search)
+        return Check(check, seconds, search, rivals)
 
     def within_a_replacement(self, name: str) -> Check:
         seconds = schedule.comparing_seconds(self.chain().manifest, name)

@@ -31,7 +31,31 @@ _LINES = re.compile(rb"(?:[^\r\n]*+%b)*+" % _LINE_END)
 
 @dataclass(frozen=True)
 class Lines(InMemoryFile):
-    head: bytes  # with which its content begins
+    """Whole rows of `source`, from its byte `start` on. The content begins with `head`."""
+
+    head: bytes
+    source: str
+    start: int
+    whole_rows: re.Pattern[bytes]
+
+    @classmethod
+    def of(
+        cls, rows: bytes, head: bytes, source: str, start: int, whole_rows: re.Pattern[bytes]
+    ) -> "Lines":
+        name = f"{source} (the rows from byte {start:,})"
+        return cls(name, head + rows, head, source, start, whole_rows)
+
+    def split(self, size: int) -> tuple["Lines | None", "Lines"]:
+        """The rows that end within the first `size` bytes of the content, and the others."""
+        rows = self.content[len(self.head) :]
+        end = _matched(self.whole_rows, rows[: max(0, size - len(self.head))])
+        if not rows[:end].strip():
+            return None, self
+        first, rest = (
+            self.of(part, self.head, self.source, self.start + offset, self.whole_rows)
+            for part, offset in ((rows[:end], 0), (rows[end:], end))
+        )
+        return first, rest
 
 
 # What a source hands on. A pipe has no bookmark, and without lines a step only sets one.
@@ -79,7 +103,7 @@ class Cutter:
             self._waiting_since = time.monotonic()
         if self.head is None or not rows.strip():
             return None
-        return Lines(f"{self._name} (the rows from byte {start:,})", self.head + rows, self.head)
+        return Lines.of(rows, self.head, self._name, start, self._rows)
 
     def finish(self, *, is_whole: bool) -> Lines | None:
         """The last row, if no line break ends it. A writer that died leaves one like that too."""

@@ -144,10 +144,6 @@ class Courier:
     def _deliver_on_time(
         self, data: TablesData, tables: Iterable[str], checks: Sequence[Check], replaces: bool
     ) -> Delivered:
-        def run_checks(read: Read) -> None:
-            for one in checks:
-                one.run(read)
-
         manifest = self.sender.chain.manifest
         reading = (
             schedule.reading_seconds(manifest, one) for one in manifest.dataset.private_tables
@@ -159,7 +155,7 @@ class Courier:
             [data],
             replaces=replaces,
             keys=keys,
-            check=run_checks,
+            checks=checks,
             wait=wait if self.is_private else lambda: None,
         )
 
@@ -259,12 +255,13 @@ class Courier:
         replaces: bool = False,
         place: Following | None = None,
         keys: SealedArray | None = None,
-        check: Callable[[Read], None] = UNCHECKED.run,
+        checks: Sequence[Check] = (),
         wait: Callable[[], None] = lambda: None,
     ) -> Delivered:
-        """`check` and then `wait` are called once, between reading and sending."""
+        """`checks` and then `wait` are run once, between reading and sending."""
         read, read_with, is_first = Read(), None, True
         is_stream, place = place is not None, place or Following()
+        rivals = [check.rivals for check in checks if check.rivals]
         while True:
             chain, policy = self.sender.chain, self.reading_policy()
             # A new bundle may leave out people whom a lookup file did not yet name.
@@ -286,11 +283,12 @@ class Courier:
             delivery = Delivery(fresh, policy, replaces=replaces, bookmark=place.bookmark)
             if is_first:
                 is_first = False
-                check(Read(fresh, read.warnings))
+                for check in checks:
+                    check.run(Read(fresh, read.warnings))
                 wait()
             with contextlib.suppress(NewBundleError):
                 last = (
-                    self.sender.send_all(chain, delivery, place.after)
+                    self.sender.send_all(chain, delivery, place.after, rivals)
                     if fresh or place.bookmark
                     else chain.position.head
                 )

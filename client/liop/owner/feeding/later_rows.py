@@ -5,13 +5,14 @@ A stream makes very many small deliveries, so a likeness must be far rarer here 
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from liop.owner.feeding.in_service import Marks, id_columns, refuse_repeats, repeat_error
 from liop.owner.folding.rows import Rows, marks_of
 from liop.owner.links import pseudonyms_in
+from liop_protocol.errors import InputError
 from liop_protocol.stored import table as layout
 from liop_protocol.stored.policy import Policy
 
@@ -26,54 +27,74 @@ class KnownRows:
         self, fetch: Callable[[Policy], Sequence[Rows]], policy: Policy, name: str
     ) -> None:
         self._fetch, self._name = fetch, name
-        # Until the first delivery, which is compared as a file is.
-        self._served: list[Rows] | None = []
+        self._is_first = True  # that delivery is compared as a file is
         self._runs: dict[str, Marks] = {}
-        self._read_table(policy)
+        # The marks by which the last delivery was refused.
+        self._telling: str | None = None
+        self.read_table(policy)
+
+    def read_table(self, policy: Policy) -> None:
+        self._policy, self._unsorted = policy, list(self._fetch(policy))
+        self._served = self._unsorted[:] if self._is_first else []
+        self._seen: defaultdict[str, _Seen] = defaultdict(_Seen)
 
     def take_in(
         self, new: Rows, policy: Policy, was_sent: Callable[[], bool] = lambda: False
     ) -> None:
         """Raises if these rows repeat people. Otherwise they count as stored."""
         if policy != self._policy:  # a new bundle has come
-            self._read_table(policy)
-        if self._served is not None:
+            self.read_table(policy)
+        if self._is_first:
             refuse_repeats(new, self._served, policy, self._name, was_sent=was_sent())
-        elif self._finding(new):
-            # Those rows may have left a window, have been replaced, or never have arrived.
-            self._read_table(policy)
-            self.refuse_plain_repeats(new)
-        if self._served is None:
-            self._runs = {field: self._run(field, marks)[1] for field, marks, _ in self._marks(new)}
-        self._served = None
+        else:
+            marked = list(self._marks(new))
+            if self._finding(marked):
+                # Those rows may have left a window, have been replaced, or never have arrived.
+                self.read_table(policy)
+                self._refuse(self._finding(marked), new)
+            self._runs = {field: self._run(field, marks)[1] for field, marks, _ in marked}
+        self._is_first, self._served = False, []
         self._unsorted.append(new)
 
-    def refuse_plain_repeats(self, new: Rows) -> None:
-        """It notes nothing, so it can be asked about parts of a delivery."""
-        if finding := self._finding(new):
-            raise repeat_error(finding)
+    def take_in_again(self, new: Rows) -> None:
+        """After the table was read anew, while these rows were on their way."""
+        self._refuse(self._finding(self._marks(new), by_runs=False), new)
+        self._unsorted.append(new)
 
-    def _read_table(self, policy: Policy) -> None:
-        self._policy, self._unsorted = policy, list(self._fetch(policy))
-        self._seen: defaultdict[str, _Seen] = defaultdict(_Seen)
-        if self._served is not None:
-            self._served = self._unsorted[:]
+    def refuse_any_known(self, part: Rows) -> None:
+        """For a part of a refused delivery. Even the first row of a repeated run must not pass."""
+        finding = self._finding(self._marks(part), by_runs=False)
+        for field, marks, _ in self._marks(part):
+            if field == self._telling and (found := np.count_nonzero(self._seen[field].has(marks))):
+                finding = finding or (field, int(found))
+        if finding:
+            raise self._error(finding, part)
 
-    def _finding(self, new: Rows) -> str | None:
-        """Sorting waits until now, since most sources deliver only once."""
-        while self._unsorted:
+    def _refuse(self, finding: tuple[str, int] | None, new: Rows) -> None:
+        if finding:
+            self._telling = finding[0]
+            raise self._error(finding, new)
+
+    def _error(self, finding: tuple[str, int], new: Rows) -> InputError:
+        field, found = finding
+        whose = f"the {field!r} of " if field else ""
+        return repeat_error(f"{self._name} already has {whose}{found:,} of these {new.rows:,} rows")
+
+    def _finding(
+        self, marked: Iterable[tuple[str, Marks, bool]], *, by_runs: bool = True
+    ) -> tuple[str, int] | None:
+        """The field that shows a repeat, and in how many rows."""
+        while self._unsorted:  # only now, since most sources deliver once
             self._add(self._unsorted.pop())
-        for field, marks, is_key in self._marks(new):
+        for field, marks, is_key in marked:
             seen = self._seen[field]
             found = np.count_nonzero(seen.has(marks))
             if is_key and seen.all_differ:
                 found += marks.size - np.unique(marks).size
-            # The start of a run would pass, and a source's first rows may be a whole old file.
-            elif self._served is not None or not seen.is_rare(self._run(field, marks)[0]):
+            elif not (by_runs and seen.is_rare(self._run(field, marks)[0])):
                 continue
             if found:
-                whose = f"the {field!r} of " if field else ""
-                return f"{self._name} already has {whose}{found:,} of these {new.rows:,} rows"
+                return field, int(found)
         return None
 
     def _run(self, field: str, marks: Marks) -> tuple[int, Marks]:

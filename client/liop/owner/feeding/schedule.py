@@ -13,6 +13,7 @@ _NOTICE_SECONDS = 0.2  # a source that is idle lets us look at the clock more of
 # About twice what it takes to read a few rows, and to look for them in the table they belong to.
 _READING_SECONDS, _COLUMN_SECONDS, _SEARCHED_ROW_SECONDS = 0.1, 0.01, 1e-7
 _COMPARED_ROW_SECONDS, _COMPARED_CELL_SECONDS = 2e-7, 2e-8
+LEAST_COMPARING_SECONDS = 0.02
 _RELATED_ROW_SECONDS = 2e-6
 _PASSED_ROW_SECONDS, _MOST_PASSING_SECONDS = 1e-5, 5.0
 

@@ -15,7 +15,9 @@ from liop.connection.transport import SessionLostError
 from liop.owner.feeding.batching import Delivery
 from liop.owner.feeding.chain import BatchChain, find_chain
 from liop.owner.feeding.linking import ServedKeys
+from liop.owner.feeding.rivals import Rivals
 from liop.owner.ledger_memory import LedgerMemory
+from liop.owner.tables import Read
 from liop_protocol import codec
 from liop_protocol.errors import InputError, LiopError, UnavailableError
 from liop_protocol.session.messages import AppendBatch, FeedPosition, SendHeartbeat
@@ -28,6 +30,8 @@ MISSED_HEARTBEATS = 3
 
 _FAREWELL_SECONDS = 10.0
 _ABANDON_SECONDS = 2.0
+# Reading a large table before every try would lose to a frequent feed every time.
+_TRIES_WITH_A_LOOK = 4
 
 
 class NewBundleError(Exception):
@@ -62,14 +66,20 @@ class Sender:
         finally:
             self._retry_seconds = usual
 
-    def send_all(self, chain: BatchChain, delivery: Delivery, after: Bookmark | None) -> Mark:
+    def send_all(
+        self, chain: BatchChain, delivery: Delivery, after: Bookmark | None, rivals: list[Rivals]
+    ) -> Mark:
         """`after` is the bookmark that the delivery's own follows."""
         deadline, bookmark = time.monotonic() + self._retry_seconds, delivery.bookmark
+        last_tries = 0
         try:
             while True:
                 if bookmark and chain.bookmarks.get(bookmark.source) not in (None, after):
                     raise InputError("another feed is following the same file")
                 rows = delivery.next_batch()
+                last_tries += not rows.more
+                for one in rivals if not rows.more and last_tries <= _TRIES_WITH_A_LOOK else ():
+                    one.check(chain, Read(delivery.tables))
                 if (mark := self._send_to_the_end(chain, rows, delivery)) is None:
                     if time.monotonic() > deadline:
                         raise UnavailableError(
@@ -78,6 +88,8 @@ class Sender:
                     delivery.lost_its_place()
                     continue
                 self._remember(chain)
+                for one in rivals:
+                    one.note_own_batch()
                 if rows.more:
                     delivery.was_stored()
                     deadline = time.monotonic() + self._retry_seconds

@@ -126,15 +126,14 @@ class Stream:
     def _finish(self) -> Iterator[Delivered]:
         """One more delivery, of all that comes before a wrong row. Then it raises for that one."""
         keys, start = self._courier.served_keys([self._table]), time.monotonic()
-        good, fault = self._before_a_fault(self._held[:], keys)
+        good, fault = self._before_a_fault(len(self._held), keys)
         try:
-            yield from self._send_last(good, keys, start)
+            yield from self._send_last(self._held[:good], keys, start)
         except InputError:
-            held = self._held[: len(good)]
-            good, fault = self._before_a_fault(held, keys, self._check.search)
+            good, fault = self._before_a_fault(good, keys, self._check.search)
             if not (fault and good):
                 raise
-            yield from self._send_last(good, keys, start)
+            yield from self._send_last(self._held[:good], keys, start)
         if fault:
             raise fault
 
@@ -146,9 +145,9 @@ class Stream:
             yield from self._send(steps, lambda: None, keys)
 
     def _before_a_fault(
-        self, steps: list[Step], keys: SealedArray, check: Callable[[Read], None] = UNCHECKED.run
-    ) -> tuple[list[Step], InputError | None]:
-        """The first steps that can be read together, and what is wrong with the next."""
+        self, count: int, keys: SealedArray, check: Callable[[Read], None] = UNCHECKED.run
+    ) -> tuple[int, InputError | None]:
+        """Of so many held steps, how many can be read together, and what is wrong with the next."""
 
         def fault_in(some: Sequence[Step]) -> InputError | None:
             try:
@@ -157,12 +156,20 @@ class Stream:
                 return error
             return None
 
-        if not (fault := fault_in(steps)):
-            return steps, None
-        ends = range(1, len(steps) + 1)
-        good = bisect.bisect(ends, False, key=lambda end: bool(fault_in(steps[:end])))
+        held = self._held
+        if not (fault := fault_in(held[:count])):
+            return count, None
+        good = _passing(count, lambda end: fault_in(held[:end]))
+        lines, bookmark = held[good] if good < count else (None, None)
+        # A followed file is read again from its bookmark, and a pipe's lines exist nowhere else.
+        if lines and not bookmark:
+            fault_with = functools.cache(lambda first: fault_in([*held[:good], (first, None)]))
+            size = _passing(len(lines.content), lambda size: fault_with(lines.split(size)[0]))
+            first, rest = lines.split(size)
+            if first:
+                held[good : good + 1], good = [(first, None), (rest, None)], good + 1
         # Read alone, the step names the byte at which its own lines begin.
-        return steps[:good], fault_in(steps[good : good + 1]) or fault
+        return good, fault_in(held[good : good + 1]) or fault
 
     def _send(
         self, steps: Sequence[Step], wait: Callable[[], None], keys: SealedArray | None = None
@@ -175,7 +182,7 @@ class Stream:
         try:
             keys = keys or self._courier.served_keys([self._table])
             delivered = self._courier.deliver(
-                lots, [self._table], place=place, keys=keys, check=self._check.run, wait=wait
+                lots, [self._table], place=place, keys=keys, checks=[self._check], wait=wait
             )
         except BaseException:
             # What may have arrived is never sent again, and nor is what follows its bookmark.
@@ -200,3 +207,8 @@ class Stream:
             rows = (memoryview(piece.content)[len(head) :] for piece in pieces)
             lots.append({self._table: InMemoryFile(pieces[0].name, b"".join([head, *rows]))})
         return lots
+
+
+def _passing(most: int, fault_at: Callable[[int], InputError | None]) -> int:
+    """The largest size that has no fault."""
+    return bisect.bisect(range(1, most + 1), False, key=lambda size: bool(fault_at(size)))
