@@ -73,9 +73,13 @@ def test_a_declaration_beats_a_guess_under_any_spelling_of_the_name(save, init):
         + "".join(f"P{n},{'NA' if n % 3 else 'flu'},{n} kg\n" for n in range(30))
     )
     assert init(path).source == {
-        "missing": sorted(SURE_MARKERS),
+        "missing": sorted([*SURE_MARKERS, "NA", "NaN", "nan"]),
         "missing_by_column": {"dx": ["NA"]},
         "units": {"mass": "kg"},
     }
-    assert init(path, "--missing-in=DX=", "--type=Mass=category").source.keys() == {"missing"}
+    told = init(path, "--missing-in=DX=", "--type=Mass=category").source
+    assert (told["missing"], told["missing_by_column"].keys()) == (
+        sorted(SURE_MARKERS),
+        {"patient_id", "mass"},
+    )
     assert "'mass'" in init.refusal(path, "--unit=Mass=lb")

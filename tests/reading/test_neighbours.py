@@ -233,6 +233,6 @@ def test_a_gap_in_one_file_does_not_take_a_value_from_another(tmp_path):
         files = [tmp_path / f"{name}.csv" for name in tables]
         return liop.draft_policy(files, options=liop.SourceOptions(select=select))
 
-    assert "missing_by_column" not in draft("7")
+    assert '"None"' not in draft("7").split("[columns]")[0]
     with pytest.raises(liop.InputError, match="None seems to be a value here"):
         draft("None")

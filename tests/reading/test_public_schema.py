@@ -147,6 +147,36 @@ def test_one_persons_marker_changes_nothing_for_the_others():
         assert ("N/A" in sources[0]) == (options is None)
 
 
+def later_reading(rows, select):
+    """For each column, the words that would be missing in it."""
+    options = liop.SourceOptions(select=select)
+    source = tomllib.loads(liop.draft_policy(rows, options=options))["source"]
+    own = source.get("missing_by_column", {})
+    return {name: {*source["missing"], *own.get(name, ())} for name in rows[0]}
+
+
+def smokers(**odd):
+    usual = {"smokes": "never", "land": "DE", "icd": "E11.9"}
+    people = [{"patient_id": f"P{n}", **usual} for n in range(90)]
+    return people + [{"patient_id": "P99", **usual, **odd}] * bool(odd)
+
+
+@pytest.mark.parametrize("select", [None, "FROM data"])
+@pytest.mark.parametrize("odd", [{"smokes": "NA"}, {"land": "nan"}, {"land": "NA"}, {"icd": "NA"}])
+def test_one_persons_marker_does_not_decide_how_later_rows_are_read(select, odd):
+    usual = later_reading(smokers(), select)
+    assert usual == later_reading(smokers(**odd), select)
+    assert ("NA" in usual["smokes"], "NA" in usual["land"]) == (True, False)
+
+
+def test_the_owner_is_asked_where_it_would():
+    with pytest.raises(liop.InputError, match="one person decides whether - is a missing value"):
+        liop.draft_policy(smokers(icd="-"))
+    rows = [{"patient_id": f"P{n}", "cost": "1.234,5" if n == 7 else "12"} for n in range(90)]
+    with pytest.raises(liop.InputError, match="one person decides whether a point marks thousands"):
+        liop.draft_policy(rows)
+
+
 def texts(data, select=None):
     with connect() as database:
         source = open_source(database, data, liop.SourceOptions(select=select), {}, private=True)

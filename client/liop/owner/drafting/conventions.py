@@ -47,6 +47,7 @@ _IS_TYPED = (
 _CLOCKS = {"unix": (6.3e8, 2.6e9), "unix_ms": (6.3e11, 2.6e12)}
 _NUMBER_FLAGS = "--decimal-comma or --no-decimal-comma, and --thousands"
 _UNMARKED = "NOT is_marker"
+_TWO_CAPITALS = matches("value", "[A-Z][A-Z]")
 _FRACTION = matches("cell", r"-?\d+\.\d+")
 _SEPARATED = "regexp_matches(digits, '[^0-9eE+-]')"
 
@@ -118,18 +119,17 @@ def doubts_about_conventions(crowds: Sequence[Crowd], told: Told) -> Iterator[st
         partial(_number_readings, crowds) if _is_style_open(crowds, told) else dict,
         lambda place: f"what marks decimals in {_column(*place)}. Say which with {_NUMBER_FLAGS}",
     )
+    # It concerns even a column that nobody else has filled, since 1.500 may be fed later.
+    if _is_style_open(crowds, told):
+        yield from questions(
+            lambda: {"": (_number_style(crowds) or _PLAIN).thousands == "."},
+            lambda _: f"whether a point marks thousands. Say which with {_NUMBER_FLAGS}",
+        )
 
 
 def _doubts_about_column(crowd: Crowd, index: int, told: Told) -> Iterator[str]:
     name, where = crowd.source.names[index], _column(crowd, index)
-    yield from questions(
-        partial(_gaps, crowd, index, told),
-        lambda word: (
-            f"whether {word} is a missing value in {where}. If it is, give "
-            f"--missing {word} or --missing-in '{name}={word}', and if nothing is, "
-            f"--missing-in '{name}='"
-        ),
-    )
+    yield from questions(partial(_gaps, crowd, index, told), partial(gap_in_doubt, crowd, index))
     yield from questions(
         lambda: {index: _unit(crowd, index, told)},
         lambda _: (
@@ -143,6 +143,15 @@ def _doubts_about_column(crowd: Crowd, index: int, told: Told) -> Iterator[str]:
             f"whether {where} counts the time since 1970. If so, give --date-format '{name}=unix' "
             f"or '{name}=unix_ms', and if not, --type '{name}=integer'"
         ),
+    )
+
+
+def gap_in_doubt(crowd: Crowd, index: int, word: str) -> str:
+    name = crowd.source.names[index]
+    return (
+        f"whether {word} is a missing value in {_column(crowd, index)}. If it is, give "
+        f"--missing {word} or --missing-in '{name}={word}', and if nothing is, "
+        f"--missing-in '{name}='"
     )
 
 
@@ -173,6 +182,17 @@ def _gaps(crowd: Crowd, index: int, told: Told) -> dict[str, bool]:
     return {word: word in markers for word in found}
 
 
+def later_gaps(crowd: Crowd, index: int, told: Told) -> dict[str, bool]:
+    """The same for every such word, since rows that are fed later may bring it."""
+    if crowd.source.own(told.options.missing_by_column, index) is not None:
+        return {}
+    found = _gaps(crowd, index, told)
+    is_abbreviated = crowd.part(index, _TWO_CAPITALS, _UNMARKED) >= MOST
+    usual = ("NaN", "nan") if is_abbreviated else ("NA", "NaN", "nan")
+    words = sorted(_unwritten(DOUBTFUL_MARKERS, told.options))
+    return {word: found.get(word, word in usual) for word in words}
+
+
 def _require_words_kept(crowd: Crowd, doubtful: Mapping[str, Sequence[str]], told: Told) -> None:
     """The files behind a SELECT share one [source], which knows a column by its name alone."""
     for index, name in enumerate(crowd.source.names):
@@ -194,7 +214,7 @@ def _markers_beside(crowd: Crowd, index: int) -> Sequence[str]:
     if is_coded and crowd.part_of_rows(index, _UNMARKED) >= 0.5:
         return DOUBTFUL_MARKERS
     # Among two capitals, NA is Namibia or North America. "None" is a level in many a category.
-    has_words = part(f"NOT {matches('value', '[A-Z][A-Z]')}") > 1 - MOST + 1e-9
+    has_words = part(f"NOT {_TWO_CAPITALS}") > 1 - MOST + 1e-9
     return ("NA", "NaN", "nan") if has_words else ("NaN", "nan")
 
 

@@ -1,15 +1,12 @@
 """From the owner's data to a draft, and to what the owner should hear about it."""
 
-import dataclasses
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
-from msgspec.structs import replace
-
 from liop.owner.drafting import declarations, identifiers, names
-from liop.owner.drafting.conventions import sure_markers
 from liop.owner.drafting.keys import TableRelation
+from liop.owner.drafting.later_markers import with_later_markers
 from liop.owner.drafting.layout import TOOLS, policy_text
 from liop.owner.drafting.lookups import describe_public
 from liop.owner.drafting.references import own_keys
@@ -73,7 +70,9 @@ def write_draft(
         found |= survey(understood, private=private)
         name = name or _dataset_name(relations)
         if private:
-            tables |= {own: _with_all_markers(tables[own], understood[own]) for own in relations}
+            for own, relation in relations.items():
+                columns, reading = understood[own].columns, told.for_reading(own)
+                tables[own] = with_later_markers(tables[own], relation.crowd, columns, reading)
         text = policy_text(name, mode, unsafe_any_logic, tables, relations, found)
         rows = {own: _one_row(table, relations.get(own)) for own, table in tables.items()}
         notes = {
@@ -157,15 +156,6 @@ def _understand(
             name, table.cells, person, columns, bounds.get(name), bool(table.options.select)
         )
     return understood
-
-
-def _with_all_markers(table: Opened, understood: Understood) -> Opened:
-    """Otherwise one person's `N/A` would decide how the rows that are fed later are read."""
-    values = {one for column in understood.columns for one in column.declared.get("values", ())}
-    markers = (sure_markers(table.options) - values).union(table.options.missing or ())
-    return dataclasses.replace(
-        table, options=replace(table.options, missing=tuple(sorted(markers)))
-    )
 
 
 def _dataset_name(relations: Mapping[str, TableRelation]) -> str:

@@ -111,13 +111,16 @@ def open_table(database: Database, name: str, data: Data, told: Told, *, number:
 
 def ask_about_reading(table: Opened, crowd: Crowd, told: Told) -> None:
     """[source] had to be learned before the people were known. Now they are."""
+    ask(doubts_about_conventions(list(crowds_of_files(table, crowd).values()), told))
+
+
+def crowds_of_files(table: Opened, crowd: Crowd) -> dict[str, Crowd]:
+    """`crowd` is that of the table."""
     if table.options.select is None:
-        (cells,) = table.files.values()
-        crowds = [crowd if cells is table.cells else Crowd(cells, crowd.person, table.cells)]
-    else:
-        own = "" if crowd.person is None else table.cells.source.names[crowd.person]
-        crowds = [Crowd(one, person_in_file(one, name, own)) for name, one in table.files.items()]
-    ask(doubts_about_conventions(crowds, told))
+        ((name, cells),) = table.files.items()
+        return {name: crowd if cells is table.cells else Crowd(cells, crowd.person, table.cells)}
+    own = "" if crowd.person is None else table.cells.source.names[crowd.person]
+    return {name: Crowd(one, person_in_file(one, name, own)) for name, one in table.files.items()}
 
 
 def ask_about_types(table: Opened, settled: Collection[int] = ()) -> None:
