@@ -39,3 +39,8 @@ def own_keys(dataset: Dataset) -> set[tuple[str, str]]:
 
 def _usual_names(table: str, spec: TableSpec) -> set[str]:
     return {next(iter(spec.columns)).lower(), "id", f"{table.lower().removesuffix('s')}_id"}
+
+
+def whose_column(spec: TableSpec) -> str | None:
+    """The column by which a table's own file says whose each row is."""
+    return spec.belongs_to.key if spec.belongs_to else spec.person

@@ -225,6 +225,19 @@ def test_a_delivery_brings_the_sealed_lookup_file(clinic, select):
     assert clinic.served() == [1, 2, 9]
 
 
+def test_the_policy_may_name_the_file_that_brings_the_rows(clinic):
+    select = 'source.select = "SELECT who FROM optout JOIN visits USING (who)"\n'
+    clinic.write("optout", 1, 9)
+    clinic.start(BOTH + select + 'source.rows_from = "Visits"\n', "people visits optout")
+    (clinic.folder / "later").mkdir()
+    rows, before = clinic.write("later/visits", 9), clinic.served()
+    with clinic.feed() as feed:
+        with pytest.raises(liop.InputError, match="later/optout.csv differs"):
+            feed.append([rows, clinic.write("later/optout", 9, 2)])
+        feed.append([rows, *clinic.files("optout")])
+    assert clinic.served() == [*before, 9]
+
+
 def test_an_empty_lookup_file_lists_nobody(clinic):
     text = BOTH.replace('"screened"', '"private"\nbudget.epsilon = 1') + OPT_OUT.format("visits")
     optout = clinic.write("optout")

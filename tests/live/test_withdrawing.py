@@ -402,3 +402,22 @@ def test_a_bundle_from_before_a_withdrawal_is_not_served_again(tmp_path):
                 node.owner_key,
                 tmp_path / "b",
             )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("whose", "column"),
+    [
+        ('person = "who"', WHO.replace("text", "decimal")),
+        ('person = "who"', WHO.replace("text", "integer")),
+        (EACH_ROW, 'n = { type = "integer" }'),
+        (EACH_ROW, 'n = { type = "integer", tier = "forbidden" }'),
+        (EACH_ROW, 'who = { type = "integer" }'),
+    ],
+)
+def test_a_policy_that_could_not_show_who_withdrew_is_refused(lacking, tmp_path, whose, column):
+    key = lacking[1].owner_key
+    table = f"[tables.people]\nmax_rows = 50\n{whose}\ncolumns = {{ {column} }}"
+    rows = [{"who": "02", "n": 7}]
+    with pytest.raises(liop.InputError, match="--without` took"):
+        liop.seal(rows, parse_policy(PRIVATE + table), key, tmp_path / "bundle")

@@ -5,9 +5,11 @@ import signal
 import pytest
 
 import liop
+from liop.owner.reading import read_table
 from liop.owner.reading.across_people import part_across_people
 from liop.owner.tables import read_tables, with_source
 from liop_cli.main import main
+from liop_protocol.unmeasured.trusted.policy_text import parse_policy
 from liop_simulator.node import SimulatedNode
 from tests.support.private import private_policy
 
@@ -226,3 +228,119 @@ def test_a_row_that_is_picked_by_arrival_is_refused_until_no_tie_is_left(select,
     with pytest.raises(liop.InputError, match="leaves no ties"):
         sealed_values(select.format(""), tmp_path)
     assert sealed_values(select.format(" ORDER BY day, x"), tmp_path) == [3] * 50
+
+
+def related(tmp_path, select, more="", **options):
+    """The sealed rows of 63 people, each with a visit and two labs on one earlier day."""
+    visits, labs, wards = (tmp_path / f"{name}.csv" for name in ("visits", "labs", "wards"))
+    visits.write_text("who,visit,day\n" + "".join(f"P{n},{n},20\n" for n in range(63)))
+    rows = "".join(f"P{n},{n},10,{x}\n" for n in range(63) for x in (0, 1))
+    labs.write_text("who,visit,day,x\n" + more + rows)
+    wards.write_text("id,day\n1,20\n2,10\n")
+    policy = parse_policy(
+        'version = 1\ndataset = { name = "t", person = "who", max_rows = 999 }\n'
+        'budget.epsilon = 1\ntools.ask.mode = "private"\n'
+        'columns = { who = { type = "text", tier = "forbidden" }, x = { type = "integer" } }'
+    )
+    reading = liop.SourceOptions(select=select, **options)
+    read = read_tables([visits, labs, wards], policy, liop.SecretKey.generate(), reading)
+    return read.tables["t"].rows
+
+
+@pytest.mark.parametrize(
+    "select",
+    [
+        "SELECT v.who, l.x FROM visits v LEFT JOIN labs l ON v.day = l.day",
+        "SELECT v.who, l.x FROM visits v LEFT JOIN labs l ON v.visit = l.visit + 1",
+        "SELECT who, 1 AS x FROM visits WHERE EXISTS (FROM labs WHERE day = 20)",
+        "SELECT who, (day > ALL (SELECT day FROM labs))::INT AS x FROM visits",
+        "SELECT v.who, l.x FROM visits v JOIN wards USING (day) JOIN labs l ON l.day = wards.day",
+    ],
+)
+def test_files_that_are_not_joined_by_the_person_are_refused(tmp_path, select):
+    with pytest.raises(liop.InputError, match=r"go by the person \(visits.who, labs.who\)"):
+        related(tmp_path, select, "Q,99,20,1\n")
+    assert related(tmp_path, select, "Q,99,20,1\n", unsafe_trust_select=True) >= 63
+
+
+@pytest.mark.parametrize(
+    ("select", "rows"),
+    [
+        ("SELECT v.who, x FROM visits v JOIN labs USING (visit)", 126),
+        ("SELECT v.who, x FROM visits v JOIN labs l ON lower(v.who) = lower(l.who)", 126),
+        ("SELECT who, id AS x FROM visits JOIN wards USING (day) SEMI JOIN labs USING (who)", 63),
+        ("SELECT who, round(sum(x / 3)) AS x FROM visits JOIN labs USING (who) GROUP BY who", 63),
+        ("SELECT v.who, x FROM visits v ASOF JOIN (FROM labs WHERE x = 1) USING (who, day)", 63),
+    ],
+)
+def test_joins_that_stay_within_a_person_pass(tmp_path, select, rows):
+    assert related(tmp_path, select) == rows
+
+
+def test_an_asof_join_with_ties_is_refused(tmp_path):
+    select = "SELECT v.who, x FROM visits v ASOF JOIN labs l ON v.who = l.who AND v.day >= l.day"
+    with pytest.raises(liop.InputError, match="ASOF JOIN needs one row"):
+        related(tmp_path, select)
+
+
+def billed(tmp_path, select, people="each_row_is_one_person = true", stem="patients"):
+    """Sixty people in three wards, each with two bills, and referred by one of the first three."""
+    patients, bills = tmp_path / f"{stem}.csv", tmp_path / "bills.csv"
+    patients.write_text("id,ward\n" + "".join(f"P{n},{n % 3}\n" for n in range(60)))
+    rows = (f"P{n % 60},P{n % 3},{n % 3},{n}\n" for n in range(120))
+    bills.write_text("patient_id,referrer,ward,cost\n" + "".join(rows))
+    ids = '{ type = "text", tier = "forbidden" }'
+    policy = parse_policy(
+        f"""
+        version = 2
+        dataset.name = "t"
+        budget.epsilon = 1
+        tools.ask.mode = "private"
+        [tables.t]
+        {people}
+        max_rows = 999
+        source.select = "{select}"
+        columns = {{ x = {{ type = "integer" }}, patient_id = {ids} }}
+    """
+        + f"""
+        [tables.{stem}]
+        person = "id"
+        max_rows = 99
+        columns.id = {ids}
+    """
+        * (stem != "patients")
+    )
+    return read_table([patients, bills], policy, pseudonym_key=bytes(32), table="t")[0].rows
+
+
+OF_PATIENTS = "SELECT id AS patient_id, x FROM patients p JOIN"
+FIRST = "QUALIFY row_number() OVER (PARTITION BY {0} ORDER BY cost) = 1"
+
+
+@pytest.mark.parametrize(
+    "select",
+    [
+        OF_PATIENTS + " (SELECT {0} AS k, max(cost) AS x FROM bills GROUP BY {0}) ON k = p.{1}",
+        OF_PATIENTS + " (SELECT {0} AS k, max(cost) AS x FROM bills GROUP BY ALL) ON k = p.{1}",
+        OF_PATIENTS + " (SELECT {0} AS k, max(cost) AS x FROM bills GROUP BY 1) ON k = p.{1}",
+        OF_PATIENTS + " (SELECT {0} AS k, cost AS x FROM bills " + FIRST + ") ON k = p.{1}",
+        OF_PATIENTS
+        + " (SELECT DISTINCT ON ({0}) {0} AS k, cost AS x FROM bills ORDER BY cost) ON k = p.{1}",
+        "SELECT id AS patient_id, (SELECT max(cost) FROM bills b WHERE b.{0} = p.{1}) AS x "
+        "FROM patients p",
+        "SELECT unnest(list(DISTINCT patient_id)) AS patient_id, max(cost) AS x "
+        "FROM bills GROUP BY {0}",
+    ],
+)
+def test_a_group_is_a_person_only_if_it_makes_one_row(tmp_path, select):
+    assert billed(tmp_path, select.format("patient_id", "id")) == 60
+    with pytest.raises(liop.InputError, match="60 rows of what it works out for 3 groups"):
+        billed(tmp_path, select.format("ward", "ward"))
+
+
+@pytest.mark.parametrize("stem", ["patients", "register"])
+def test_the_table_of_people_is_joined_by_the_person_alone(tmp_path, stem):
+    select = f"SELECT patient_id, p.ward AS x FROM bills JOIN {stem} p ON p.id = "
+    assert billed(tmp_path, select + "patient_id", 'person = "patient_id"', stem) == 120
+    with pytest.raises(liop.InputError, match="go by the person"):
+        billed(tmp_path, select + "referrer", 'person = "patient_id"', stem)

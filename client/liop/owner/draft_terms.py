@@ -49,7 +49,8 @@ def uncharged(policy: Policy, sealed: Iterable[Draft]) -> list[Draft]:
 def charging_warning(earlier: Sequence[Draft]) -> str:
     rho, delta = sum(one.rho for one in earlier), sum(one.delta for one in earlier)
     return (
-        f"this bundle also pays for earlier drafts that were sealed and never unlocked: a rho of "
-        f"{rho:g}, and {delta:g} of `budget.delta`, which must be larger. If nobody else has seen "
-        "those bundles, seal again with --unsafe-forget-drafts"
+        "this bundle also pays for the drafts of earlier ones that have not been unlocked with a "
+        f"private tool, unless the ledger has them already: a rho of {rho:g}, and {delta:g} of "
+        "`budget.delta`, which must be larger. If nobody else has seen those bundles, seal again "
+        "with --unsafe-forget-drafts"
     )

@@ -241,27 +241,25 @@ class LedgerMemory:
         return {agent for agent, last in known.revoked.items() if last >= manifest.dataset_version}
 
     def note_fed(self, manifest: Manifest, manifest_hash: bytes) -> None:
-        def change(old: Remembered | None) -> Remembered:
-            old = old or _names(manifest)
-            return _merged(old, msgspec.structs.replace(old, fed=(manifest_hash.hex(),)))
-
-        for path in self._writable():
-            self._update(path, manifest.dataset.name, change)
+        self._add(manifest, fed=(manifest_hash.hex(),))
 
     def was_fed(self, manifest: Manifest, manifest_hash: bytes) -> bool:
         known = self.recall(manifest.dataset.name)
         return known is not None and manifest_hash.hex() in known.fed
 
     def note_sent(self, manifest: Manifest, stamp: str) -> None:
-        def change(old: Remembered | None) -> Remembered:
-            old = old or _names(manifest)
-            return _merged(old, msgspec.structs.replace(old, sent_files=(stamp,)))
-
-        for path in self._writable():
-            self._update(path, manifest.dataset.name, change)
+        self._add(manifest, sent_files=(stamp,))
 
     def was_sent(self, manifest: Manifest, stamp: str) -> bool:
         return stamp in (self.recall(manifest.dataset.name) or Remembered()).sent_files
+
+    def _add(self, manifest: Manifest, **entries: tuple[str, ...]) -> None:
+        def change(old: Remembered | None) -> Remembered:
+            old = old or _names(manifest)
+            return _merged(old, msgspec.structs.replace(old, **entries))
+
+        for path in self._writable():
+            self._update(path, manifest.dataset.name, change)
 
     def _datasets(self) -> dict[str, Remembered]:
         known: dict[str, Remembered] = {}

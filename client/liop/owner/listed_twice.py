@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 
 from liop.owner.drafting.names import is_own_id_of_person
 from liop.owner.folding.rows import Rows, compared_arrays, marks_of
@@ -29,11 +30,16 @@ def id_columns_of(policy: Policy, name: str) -> list[str]:
 
 def ids_and_rows(table: Rows, spec: TableSpec, columns: list[str]) -> dict[str, Pseudonyms]:
     """Hashes of the ids and of all cells, for each row that has an id."""
-    has_id = np.any([pseudonyms_in(table, one) != MISSING_PSEUDONYM for one in columns], axis=0)
+    has_id = _has_id(table, columns)
     return {
         "ids": marks_of(table, spec, columns)[has_id],
         "rows": marks_of(table, spec, compared_arrays(spec))[has_id],
     }
+
+
+def _has_id(table: Rows, columns: list[str]) -> NDArray[np.bool_]:
+    present = [pseudonyms_in(table, one) != MISSING_PSEUDONYM for one in columns]
+    return np.asarray(np.any(present, axis=0))
 
 
 def with_recurring_ids(tables: Mapping[str, Rows], policy: Policy) -> tuple[str, ...]:
@@ -64,7 +70,7 @@ def recurring_note(name: str) -> str:
 def require_each_once(table: Rows, policy: Policy, name: str) -> None:
     """For a delivery to a table whose ids did not recur at the seal."""
     if columns := id_columns_of(policy, name):
-        ids = ids_and_rows(table, policy.tables[name], columns)["ids"]
+        ids = marks_of(table, policy.tables[name], columns)[_has_id(table, columns)]
         if count := ids.size - _distinct(ids):
             raise _listed_twice(name, columns, count)
 

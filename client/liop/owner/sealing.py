@@ -360,13 +360,14 @@ class _Draft(contextlib.ExitStack[None]):
         self.withdrawn, self._forgets_withdrawn = b"", True
 
     def require_nobody_back(self, contents: "Contents") -> None:
-        from liop.owner.folding.withdrawing import require_absent
+        from liop.owner.folding.withdrawing import require_absent, require_recognisable
 
         if not self._forgets_withdrawn:
             self.withdrawn = together(self.withdrawn, contents.notes.withdrawn)
         cut = self._shards
         shards = map(cut.tables, range(cut.count)) if cut else [contents.tables]
         require_absent(self.withdrawn, shards, self._policy)
+        require_recognisable(self.withdrawn, self._policy)
 
     def _all_warnings(self, contents: "Contents") -> list[str]:
         from liop.owner.cubes import cut_warnings

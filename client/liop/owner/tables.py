@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, cast
 from msgspec.structs import replace
 
 from liop import extras
+from liop.key_columns import whose_column
 from liop.owner.reading import Data, SourceOptions, read_table, stored_options
 from liop.owner.reading.options import NoRowsError, NothingKeptError, PickedByOrderError, table_name
 from liop_protocol import limits
@@ -61,7 +62,7 @@ def reading_policy(
 def with_source(sealed: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """The keys that are given go first. Another SELECT has types of its own, and is unchecked."""
     is_other = given.get("select", sealed.get("select")) != sealed.get("select")
-    dropped = ("types", "unsafe_trust_select") if is_other else ()
+    dropped = ("types", "rows_from", "unsafe_trust_select") if is_other else ()
     merged = {**{key: sealed[key] for key in sealed if key not in dropped}, **given}
     if given.get("skipped_hashes") == () and "skipped_hashes" in sealed:  # only the seal knew them
         merged["skipped_hashes"] = sealed["skipped_hashes"]
@@ -79,8 +80,7 @@ def require_people_apart(
             continue
         from liop.owner.reading.across_people import part_across_people  # DuckDB is slow to import
 
-        person = spec.belongs_to.key if spec.belongs_to else spec.person
-        if part := part_across_people(source["select"], person):
+        if part := part_across_people(source["select"], whose_column(spec)):
             raise InputError(
                 f"the `select` of {name} has {part}. One person's rows could then depend on "
                 "another's, which voids a private tool's guarantee. Work within each person, and "

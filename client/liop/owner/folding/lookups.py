@@ -28,7 +28,11 @@ def lookups_of(
     for name, own in data_by_table(data, merged).items():
         files = {table_name(path).lower(): path for path in paths_of(own)}
         main: set[str | None] = set(files)
-        if len(files) > 1 and merged[name].select:
+        if len(files) > 1 and (named := merged[name].rows_from):
+            main = {named.lower()}
+            if not main <= files.keys():
+                raise InputError(f"`rows_from` of {name} must be one of {', '.join(files)}")
+        elif len(files) > 1 and merged[name].select:
             main = set()
             with contextlib.suppress(InputError):  # reading judges such files
                 main.add(bringing_file(files, policy.tables[name], merged[name]))
@@ -72,7 +76,8 @@ def require_as_sealed(data: TablesData, policy: Policy, notes: Notes) -> None:
                 f"was at {place}, so nothing was stored. If it is "
                 "an old copy, give the sealed one. If it is newer, seal all rows from your own "
                 "copy with it and --drop-fed-rows, so that it holds for the rows in service too. "
-                "If it brings the new rows, pass --unsafe-allow-changed-lookups"
+                f'If it brings the new rows, set rows_from = "{changed[0]}" beside the `select` '
+                "and seal again, or pass --unsafe-allow-changed-lookups"
             )
 
 

@@ -12,7 +12,7 @@ def changed_key(sealed: dict[str, Any], given: dict[str, Any]) -> str | None:
     """A key with which `given` would have chosen other rows, or read other values."""
     before = SourceOptions.from_table(sealed, "the bundle's notes").to_table()
     after = SourceOptions.from_table(given, "the policy's [source]").to_table()
-    keys = (key for key in after if key not in (*_LAYOUT, "unsafe_trust_select"))
+    keys = (key for key in after if key not in (*_LAYOUT, "rows_from", "unsafe_trust_select"))
     return next((key for key in keys if not _is_same(key, before.get(key), after[key])), None)
 
 

@@ -4,6 +4,7 @@ import io
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import islice
+from typing import get_args
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from liop import limits
 from liop.disk.files import PathLike, read_text
+from liop.owner.drafting.names import is_own_id_of_person
 from liop.owner.feeding.leaving import counted
 from liop.owner.folding.bookmarks import Side
 from liop.owner.folding.rows import Rows, fingerprint, joined, without
@@ -20,6 +22,7 @@ from liop.owner.reading.encoding import encode_table
 from liop_protocol.errors import InputError
 from liop_protocol.keys import digest
 from liop_protocol.stored.dataset import TableSpec
+from liop_protocol.stored.dictionary import ColumnType
 from liop_protocol.stored.policy import Policy
 from liop_protocol.stored.table import MISSING_PSEUDONYM, person_array
 
@@ -60,7 +63,8 @@ class Withdrawal:
         self._is_known = np.isin(self._people, self._earlier)
         self._dropped = Counter[str]()
         people = ((name, spec.person) for name, spec in policy.tables.items() if spec.person)
-        self._columns = np.array([_mark_of(*one) for one in people], "<u8")
+        marks = [*(_mark_of(*one) for one in people), *map(_mark_of_type, columns)]
+        self._columns = np.array(marks, "<u8")
 
     def applied_to(self, served: Side) -> Side:
         """Its notes then expect files that lack these people too."""
@@ -98,6 +102,29 @@ class Withdrawal:
 def _mark_of(table: str, column: str) -> np.uint64:
     """It stands among the pseudonyms, and says in which column they were found."""
     return np.uint64(int.from_bytes(digest("withdrawn by", f"{table}.{column}".encode())[:8]))
+
+
+def _mark_of_type(kind: str) -> np.uint64:
+    """The same for how their ids were read, which 007 and 1.0 tell apart."""
+    return _mark_of("", kind)
+
+
+def require_recognisable(withdrawn: bytes, policy: Policy) -> None:
+    """Under a policy that stores their ids otherwise, or not at all, they would pass unseen."""
+    marks = np.frombuffer(withdrawn, "<u8")
+    kinds = [kind for kind in get_args(ColumnType) if _mark_of_type(kind) in marks]
+    for name, spec in policy.dataset.private_tables.items() if withdrawn else ():
+        hidden = {field: column for field, column in spec.columns.items() if column.forbidden}
+        own = [field for field in hidden if _mark_of(name, field) in marks]
+        own = own or [
+            field for field in hidden if field == spec.person or is_own_id_of_person(field)
+        ]
+        if not (spec.belongs_to or any(hidden[one].type in kinds or not kinds for one in own)):
+            raise InputError(
+                f"`liop fold --without` took people out, and {name} has no forbidden column "
+                f"{f'of type {kinds[0]} ' if kinds else ''}that would show them. Keep their id as "
+                "it was; or remove them from your files, and pass --unsafe-forget-withdrawn"
+            )
 
 
 def _require_room(people: int) -> None:

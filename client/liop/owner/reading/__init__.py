@@ -3,14 +3,15 @@
 from typing import TYPE_CHECKING, Any
 
 from liop import extras
-from liop.owner.reading.options import Data, SourceOptions
+from liop.key_columns import whose_column
+from liop.owner.reading.options import Data, SourceOptions, Whose
 from liop_protocol.errors import InputError
 
 if TYPE_CHECKING:
     from liop_protocol.stored.policy import Policy
     from liop_protocol.stored.table import Table
 
-__all__ = ["Data", "SourceOptions", "read_table", "stored_options"]
+__all__ = ["Data", "SourceOptions", "read_table", "stored_options", "whose"]
 
 
 def read_table(
@@ -43,6 +44,7 @@ def read_table(
         pseudonym_key,
         merged,
         private=policy.has_mode("private"),
+        whose=whose(policy, name),
         settled={} if settled is None else settled,
     )
 
@@ -53,3 +55,11 @@ def stored_options(policy: "Policy", table: str) -> SourceOptions:
     if merged.get("skip_lines") and merged.get("header") is False:
         merged.setdefault("skipped_hashes", ())  # a policy is also for files that lack those lines
     return SourceOptions.from_table(merged, "the policy's [source]")
+
+
+def whose(policy: "Policy", table: str) -> Whose:
+    spec, tables = policy.tables[table], policy.dataset.private_tables
+    others = {
+        name.lower(): one.person for name, one in tables.items() if one.person and spec.person
+    }
+    return Whose(whose_column(spec), others)

@@ -13,17 +13,35 @@ def part_across_people(select: str, person: str | None) -> str | None:
     return first_part(select, lambda database, query: _PersonWalk(database, query, person))
 
 
+def keys_of_people(select: str) -> list[list[set[tuple[str, str]]]]:
+    """Where each row is one person: the keys that are taken to say who they are.
+
+    Each grouping has a list of them, and each key is given as the files' columns behind it.
+    """
+    walks: list[_PersonWalk] = []
+
+    def walk(database: Database, query: Node) -> Walk:
+        walks.append(_PersonWalk(database, query, None))
+        return walks[0]
+
+    first_part(select, walk)
+    return [keys for one in walks for keys in one.keys_of_people]
+
+
 class _PersonWalk(Walk):
     def __init__(self, database: Database, query: Node, person: str | None) -> None:
         super().__init__(database)
         self._rows_are_people = person is None
         self._trace = traced(query, person)
+        self.keys_of_people: list[list[set[tuple[str, str]]]] = []
 
     def crossing(self, query: Node, own: list[Node]) -> str | None:
         if query.get("sample"):
             return "a sample"
         # A subquery that is tied to the outer row's person sees that person's rows alone.
-        if self._is_correlated(query, own):
+        if keys := self._correlated_by(query, own):
+            if self._rows_are_people and super().crossing(query, own):
+                self._take_for_people(keys)
             return None
         for modifier in query["modifiers"]:
             if modifier["type"] == "DISTINCT_MODIFIER":
@@ -56,11 +74,16 @@ class _PersonWalk(Walk):
         return [[one for one in outputs if not any(map(self._part, [one, *own_nodes(one)]))]]
 
     def _keeps_apart(self, keys: list[Node], query: Node) -> bool:
-        if self._rows_are_people:
-            return bool(keys)
         numbered = {str(n): one for n, one in enumerate(_outputs(query), 1)}  # GROUP BY 1
         keys = [numbered.get(key.get("literal", {}).get("text"), key) for key in keys]
+        if self._rows_are_people:
+            return self._take_for_people(keys)
         return any(self._trace.is_person(key) or key["type"] == "STAR" for key in keys)
+
+    def _take_for_people(self, keys: list[Node]) -> bool:
+        if keys and all(key["type"] != "STAR" for key in keys):
+            self.keys_of_people.append(list(map(self._trace.columns_behind, keys)))
+        return bool(keys)
 
     def _is_own_window(self, window: Node, query: Node) -> bool:
         # Choosing one row of each partition says who the people are, as GROUP BY does.
@@ -71,22 +94,23 @@ class _PersonWalk(Walk):
                 one["left"] is window and one["right"].get("literal", {}).get("text") == "1"
                 for one in ([qualify] if at_most else []) + [*equalities(qualify)]
             ):
-                return bool(window["partitions"])
+                return self._take_for_people(window["partitions"])
         return any(map(self._trace.is_person, window["partitions"]))
 
-    def _is_correlated(self, query: Node, own: list[Node]) -> bool:
+    def _correlated_by(self, query: Node, own: list[Node]) -> list[Node]:
         sources = {
             (node["alias"] or node.get("table_name", "")).lower()
             for node in own
             if node["type"] in ("BASE_TABLE", "SUBQUERY") and "class" not in node
         }
         pairs = [(one["left"], one["right"]) for one in equalities(query.get("where_clause"))]
-        return any(
-            all(side["type"] == "COLUMN_REF" for side in pair)
+        return [
+            pair[0]
+            for pair in pairs
+            if all(side["type"] == "COLUMN_REF" for side in pair)
             and (self._rows_are_people or all(map(self._trace.is_person, pair)))
             and sum(_qualifier(side) not in ("", *sources) for side in pair) == 1
-            for pair in pairs
-        )
+        ]
 
 
 def _outputs(query: Node) -> list[Node]:

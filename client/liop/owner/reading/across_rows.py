@@ -12,6 +12,7 @@ Node = dict[str, Any]
 # How often each file is read for one row of the result.
 _Reads = Counter[str]
 
+_PLAIN_JOINS = ("REGULAR", "NATURAL", "CROSS", "DEPENDENT")
 _MAKE_ROWS_OF_ARGUMENTS = {"unnest", "range", "generate_series", "json_each", "json_tree"}
 
 
@@ -58,6 +59,13 @@ def keeps_order(select: str) -> bool:
 
     with connect() as database:
         return part_across_rows(select) is None and not reorders(parsed(database, select))
+
+
+def picks_among_matches(select: str) -> bool:
+    """As an ASOF JOIN does, which breaks ties by a sort of everybody's rows."""
+    with connect() as database:
+        joins = (one for one in all_nodes(parsed(database, select)) if one["type"] == "JOIN")
+        return any(one["ref_type"] not in _PLAIN_JOINS for one in joins)
 
 
 def takes_columns_by_place(select: str, *, in_unions: bool) -> bool:
@@ -202,7 +210,7 @@ def own_nodes(parent: Node | list[Any]) -> Iterator[Node]:
             yield from own_nodes(child)
 
 
-def all_nodes(parent: Node) -> Iterator[Node]:
+def all_nodes(parent: Node | list[Any]) -> Iterator[Node]:
     for node in own_nodes(parent):
         yield node
         yield from all_nodes(node) if is_query(node) else ()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from liop.key_columns import whose_column
 from liop.owner.reading.across_rows import Node, all_nodes, is_query, own_nodes, parsed_or_none
 from liop.owner.reading.database import Database, connect
 from liop.owner.reading.opening import open_tables
@@ -27,7 +28,7 @@ def bringing_file(files: Mapping[str, Path], spec: TableSpec, options: SourceOpt
         stems = set(aliases.values()) if is_plain else files.keys()
         sources = {stem.lower(): one for stem, one in opened.items() if stem.lower() in stems}
         names = {stem: set(map(folded, source.names)) for stem, source in sources.items()}
-        person = folded(spec.belongs_to.key if spec.belongs_to else spec.person or "")
+        person = folded(whose_column(spec) or "")
         groups = list(_compared(query, person))
         tied, compared = _tied_to(person, groups), set().union(*groups)
         many = {

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from liop.owner.reading.database import Database, connect, side_by_side
 from liop.owner.reading.delimited import DelimitedText
 from liop.owner.reading.opening import open_source
-from liop.owner.reading.options import Data, SourceOptions
+from liop.owner.reading.options import Data, SourceOptions, Whose
 from liop.owner.reading.pseudonyms import pseudonyms
 from liop.owner.reading.source import Source, no_rows
 from liop.owner.reading.staging import UNDECLARED, Staged, require_fit, stage
@@ -47,6 +47,7 @@ def encode_table(
     *,
     private: bool,
     settled: dict[str, Any],
+    whose: Whose | None = None,
 ) -> tuple[Table[memoryview], list[str]]:
     with connect() as database:
         source = open_source(
@@ -56,6 +57,7 @@ def encode_table(
             spec.columns,
             spec.max_rows,
             private=private and not spec.public,
+            whose=whose,
             settled=settled,
         )
         return encode_source(database, source, spec, pseudonym_key, private=private)

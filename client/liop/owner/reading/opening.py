@@ -14,7 +14,14 @@ from liop.owner.reading.across_rows import main_file
 from liop.owner.reading.database import Database, literal
 from liop.owner.reading.delimited import DelimitedText
 from liop.owner.reading.files import file_errors, text_blocks
-from liop.owner.reading.options import Data, InMemoryFile, NoRowsError, SourceOptions, table_name
+from liop.owner.reading.options import (
+    Data,
+    InMemoryFile,
+    NoRowsError,
+    SourceOptions,
+    Whose,
+    table_name,
+)
 from liop.owner.reading.parquet import parquet_file, parquet_folder
 from liop.owner.reading.records import json_file, python_rows, with_objects_as_text
 from liop.owner.reading.selection import select_from
@@ -63,7 +70,9 @@ def open_tables(
     if len({table_name(path).lower() for path in paths}) < len(paths):
         raise InputError("the SELECT knows a file by its stem, and two files have the same one")
     sources, has_lookups = {}, empty_lookups and len(paths) > 1
-    main = main_file(options.select) if has_lookups and options.select else None
+    main = (options.rows_from or "").lower()
+    if has_lookups and options.select and not main:
+        main = main_file(options.select) or ""
     for path in paths:
         is_lookup = has_lookups and table_name(path).lower() != main
         try:
@@ -99,6 +108,7 @@ def open_source(
     *,
     guessed: Mapping[str, Collection[str]] | None = None,
     private: bool = False,
+    whose: Whose | None = None,
     settled: dict[str, Any] | None = None,
 ) -> Source:
     """`settled` gets the keys of [source] that the files decided."""
@@ -106,7 +116,14 @@ def open_source(
     if options.select is not None:
         tables = open_tables(database, data, options, empty_lookups=True)
         source = select_from(
-            database, options.select, tables, options, dictionary, guessed or {}, private=private
+            database,
+            options.select,
+            tables,
+            options,
+            dictionary,
+            guessed or {},
+            private=private,
+            whose=whose,
         )
     else:
         tables = open_tables(database, data, options, dictionary, max_rows)

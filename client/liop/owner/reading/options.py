@@ -36,6 +36,15 @@ class InMemoryFile:
         return self.name
 
 
+@dataclass(frozen=True)
+class Whose:
+    """What a policy says of the people in a private table's files."""
+
+    column: str | None  # of the table itself; None if each row is one person
+    # By their stems in lower case: the files of other tables, and their columns for the person.
+    in_files: Mapping[str, str]
+
+
 class PickedByOrderError(InputError):
     """A SELECT gives other values when its rows come in another order."""
 
@@ -61,6 +70,8 @@ class SourceOptions(Record, frozen=True, kw_only=True):
     select: str | None = None
     # What the SELECT sees: for each file, its columns' types. A column left out is text.
     types: dict[str, dict[str, ColumnType]] | None = None
+    # Of the SELECT's files, the one that brings the rows. The others must stay as they are sealed.
+    rows_from: str | None = None
     # The owner has checked that no person's rows depend on another's, though they seem to.
     unsafe_trust_select: bool | None = None
     encoding: str | None = None

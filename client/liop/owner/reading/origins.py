@@ -15,7 +15,7 @@ from liop.owner.reading.source import folded
 _ANY_COLUMN = "*"
 _RESPELLINGS = {"trim", "ltrim", "rtrim", "lower", "upper"}
 # Any file may have these.
-_COMMON_NAMES = ("id", "uuid", "key", "code", "name")
+COMMON_NAMES = ("id", "uuid", "key", "code", "name")
 
 
 class _Reading(NamedTuple):
@@ -74,13 +74,27 @@ class Trace:
         self._group_keys = _Origins()
         # By a node's id, whether it is the person in every use of its query.
         self._is_person: dict[int, bool] = {}
+        self._meanings: dict[int, _Origins] = {}
+
+    @property
+    def person_columns(self) -> set[tuple[str, str]]:
+        """Files and names. A bare name is listed for each file that may have it."""
+        return {(reading.file, name) for reading, name in self._persons}
 
     def is_person(self, node: Node) -> bool:
         return self._is_person.get(id(node), False)
 
     def persons_in(self, query: Node, person: str | None) -> _Origins:
         columns = self._query(query, {}, {}).columns
-        found = self._persons | (self._named(person, columns) if person else self._group_keys)
+        own = self._named(person, columns) if person else self._group_keys
+        return self._with_links(self._persons | own)
+
+    def columns_behind(self, node: Node) -> set[tuple[str, str]]:
+        """Files and names, of the columns that it is, equals or is worked out from alone."""
+        found = self._with_links(self._with_links(self._meanings.get(id(node), set())))
+        return {(reading.file, name) for reading, name in found}
+
+    def _with_links(self, found: _Origins) -> _Origins:
         return found.union(
             *(links.get(one, ()) for links in (self._equal, self._arguments) for one in found)
         )
@@ -119,6 +133,7 @@ class Trace:
                 meanings = [origins for _, origins in outputs[id(node)][:1]]
             if node in query["group_expressions"]:
                 self._group_keys.update(*meanings)
+            self._meanings.setdefault(id(node), set()).update(*meanings)
             is_person = any(map(self._are_persons, meanings))
             self._is_person[id(node)] = self._is_person.get(id(node), True) and is_person
         return self._first_of_each_name([column for each in outputs.values() for column in each])
@@ -131,7 +146,7 @@ class Trace:
                 if files <= seen:
                     continue
                 if seen and not common:
-                    common = [(one, self._named(one, kept)) for one in _COMMON_NAMES]
+                    common = [(one, self._named(one, kept)) for one in COMMON_NAMES]
                 seen |= files
             kept.append((name, origins))
         return kept + common

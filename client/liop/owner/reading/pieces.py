@@ -12,7 +12,7 @@ import duckdb
 from liop.owner.reading.database import Database, connect
 from liop.owner.reading.encoding import encode_source
 from liop.owner.reading.opening import open_source
-from liop.owner.reading.options import Data, NothingKeptError, SourceOptions
+from liop.owner.reading.options import Data, NothingKeptError, SourceOptions, Whose
 from liop.owner.reading.source import Source, no_rows
 from liop_protocol import limits
 from liop_protocol.errors import InputError
@@ -40,6 +40,7 @@ def encode_in_pieces(
     *,
     notes: list[str],
     settled: dict[str, Any],
+    whose: Whose | None = None,
 ) -> Iterator[Table[memoryview]]:
     """As `encode_table` does for a private tool. `notes` are complete after the last piece."""
     rows, found, kept_any = 0, list[str](), False
@@ -51,6 +52,7 @@ def encode_in_pieces(
             spec.columns,
             spec.max_rows,
             private=not spec.public,
+            whose=whose,
             settled=settled,
         )
         with contextlib.closing(_batches(reading, source)) as batches:

@@ -6,24 +6,26 @@ turn a comparison of numbers into one of text, and so change which of the others
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import combinations
-from typing import NamedTuple
 
-import duckdb
 from msgspec.structs import replace
 
-from liop.owner.reading.across_rows import keeps_order, part_across_rows, takes_columns_by_place
+from liop.owner.reading.across_rows import keeps_order, takes_columns_by_place
 from liop.owner.reading.database import Database, identifier
-from liop.owner.reading.options import NothingKeptError, PickedByOrderError, SourceOptions
-from liop.owner.reading.ordered_sums import with_ordered_sums
+from liop.owner.reading.independence import keep_apart
+from liop.owner.reading.options import NothingKeptError, SourceOptions, Whose
+from liop.owner.reading.selected_files import (
+    LABEL,
+    Doubt,
+    File,
+    digest_of_select,
+    of_result,
+    run_select,
+)
 from liop.owner.reading.source import Source, folded, typed_source
-from liop.owner.reading.spellings import LOSES_DIGITS, matches, parsed
-from liop_protocol import limits
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import Column, ColumnType
 
-_LABEL = "the result of the SELECT"
 _KINDS: tuple[ColumnType, ...] = ("integer", "decimal", "date", "timestamp")
 _NARROWER: dict[ColumnType, tuple[ColumnType, ...]] = {
     "text": _KINDS,
@@ -43,69 +45,6 @@ _UNFIXED = (
 )
 
 
-@dataclass
-class _File:
-    name: str
-    source: Source
-    # Holds its text.
-    table: str
-    kinds: dict[int, ColumnType]
-
-    def value(self, index: int, kind: ColumnType) -> str:
-        return parsed(f"c{index}", kind, self.source.spelling(index))
-
-    def fits(self, index: int, kind: ColumnType) -> str:
-        """Whether a column of such cells would be given this type. An empty column is text."""
-        if kind == "text":
-            return f"c{index} IS NULL"
-        is_code = kind in ("integer", "decimal") and matches(f"c{index}", LOSES_DIGITS)
-        may_fit = f"regexp_matches(c{index}, '\\pN') AND NOT {is_code}"
-        return f"CASE WHEN {may_fit} THEN {self.value(index, kind)} END IS NOT NULL"
-
-    def show(
-        self,
-        database: Database,
-        doubts: Sequence["_Doubt"] = (),
-        *,
-        retyped: bool = False,
-        backwards: bool = False,
-    ) -> None:
-        """Let the SELECT see the table, without the cells that raise `doubts`."""
-        source = self.source
-        own = {one.column: one.kind for one in doubts if one.file is self}
-        kinds = self.kinds | own if retyped else self.kinds
-        names = source.headings if source.options.types is None else source.names
-        columns = ", ".join(
-            f"{self.value(index, kinds.get(index, 'text'))} AS {identifier(name or fitted)}"
-            for index, (name, fitted) in enumerate(zip(names, source.names, strict=True))
-        )
-        cells = ", ".join(
-            f"CASE WHEN {self.fits(n, own[n])} THEN c{n} END AS c{n}" if n in own else f"c{n}"
-            for n in range(len(names))
-        )
-        view = f"files.{identifier(self.name)}"
-        # In a subquery, where no heading can be taken for one of the table's own names.
-        kept = f"(SELECT {cells} FROM {self.table}{' ORDER BY rowid DESC' * backwards})"
-        database.run(f"CREATE OR REPLACE VIEW {view} AS SELECT {columns} FROM {kept}")
-
-    def require(self, database: Database, index: int, kind: ColumnType) -> None:
-        for row, value in database.run(
-            f"SELECT rowid, c{index} FROM {self.table} "
-            f"WHERE c{index} IS NOT NULL AND {self.value(index, kind)} IS NULL LIMIT 1"
-        ):
-            misfit = self.source.misfit(row, index, value, kind)
-            raise InputError(f"{misfit} (the SELECT's types are the key `types` of [source])")
-
-
-class _Doubt(NamedTuple):
-    """A column would be of this `kind` but for a few cells, of which the first is in `row`."""
-
-    file: _File
-    column: int
-    kind: ColumnType
-    row: int
-
-
 def select_from(
     database: Database,
     select: str,
@@ -115,6 +54,7 @@ def select_from(
     guessed: Mapping[str, Collection[str]],
     *,
     private: bool,
+    whose: Whose | None,
 ) -> Source:
     """`guessed` has each file's columns whose `types` a draft has just taken from the rows."""
     if options.types and len(options.types) == len(sources) == 1:
@@ -122,10 +62,8 @@ def select_from(
         sources = dict(zip(options.types, sources.values(), strict=True))
     _refuse_places(select, list(sources.values()))
     database.run("CREATE SCHEMA files")
-    files = [
-        _File(*entry, f"main.file{number}", {}) for number, entry in enumerate(sources.items())
-    ]
-    doubts: list[_Doubt] = []
+    files = [File(*entry, f"main.file{number}", {}) for number, entry in enumerate(sources.items())]
+    doubts: list[Doubt] = []
     for file in files:
         file.source.store_text(database, file.table)
         if options.types is None:
@@ -139,21 +77,18 @@ def select_from(
     # A policy may come from somebody else, so its SELECT reaches these tables and nothing more.
     database.run("SET enable_external_access = false; SET search_path = 'files'")
     database.run("SET lock_configuration = true")
-    _select(database, select, "main.selected", files)
-    result = typed_source(database, _LABEL, "main.selected", _of_result(options))
+    run_select(database, select, "main.selected", files)
+    result = typed_source(database, LABEL, "main.selected", of_result(options))
     _refuse_doubts(database, select, files, doubts, dictionary)
     # After a join, a grouping or a sort, the order of one person's rows depends on other people's.
     if private and not keeps_order(select):
-        if part_across_rows(select) and not options.unsafe_trust_select:
-            _refuse_chance(database, select, files, result, dictionary)
-        if part_across_rows(select):
-            _add_up_in_order(database, select, files)
+        keep_apart(database, select, files, result, dictionary, whose)
         database.run("CREATE OR REPLACE TABLE main.selected AS FROM main.selected ORDER BY ALL")
     for file in files:
         database.run(f"DROP TABLE {file.table}")
 
     if not database.run("FROM main.selected LIMIT 1"):
-        raise NothingKeptError(f"{_LABEL} has no rows")
+        raise NothingKeptError(f"{LABEL} has no rows")
     if options.types is None:
         found = {file.name: _types_used(file, select, dictionary) for file in files}
         result.options = replace(result.options, types=found)
@@ -173,9 +108,7 @@ def _refuse_places(select: str, sources: Sequence[Source]) -> None:
             )
 
 
-def _types_used(
-    file: _File, select: str, dictionary: Mapping[str, Column]
-) -> dict[str, ColumnType]:
+def _types_used(file: File, select: str, dictionary: Mapping[str, Column]) -> dict[str, ColumnType]:
     """So that rows which are fed later are chosen by the same types."""
     sealed, named = set(map(folded, dictionary)), folded(select)
     kinds = {file.source.names[index]: kind for index, kind in file.kinds.items()}
@@ -187,7 +120,7 @@ def _types_used(
 
 
 def _take_types(
-    database: Database, file: _File, types: Mapping[str, Mapping[str, ColumnType]]
+    database: Database, file: File, types: Mapping[str, Mapping[str, ColumnType]]
 ) -> None:
     own = next((own for name, own in types.items() if name.lower() == file.name.lower()), None)
     if own is None:
@@ -198,7 +131,7 @@ def _take_types(
 
 
 def _take_types_from_rows(
-    database: Database, file: _File, dictionary: Mapping[str, Column]
+    database: Database, file: File, dictionary: Mapping[str, Column]
 ) -> list[int]:
     """For a policy with no `types`. Returns the columns that the dictionary does not settle."""
     words = {folded(name) for name, one in dictionary.items() if one.type in ("text", "category")}
@@ -211,7 +144,7 @@ def _take_types_from_rows(
 
 
 def _fitting(
-    database: Database, file: _File, index: int, kinds: Sequence[ColumnType]
+    database: Database, file: File, index: int, kinds: Sequence[ColumnType]
 ) -> tuple[int, dict[ColumnType, int]]:
     """The filled cells, and how many of them fit each kind."""
     counts = ["n", *(f"n * ({file.fits(index, kind)})::INT" for kind in kinds)]
@@ -222,7 +155,7 @@ def _fitting(
     return filled, dict(zip(kinds, fitting, strict=True))
 
 
-def _doubts(database: Database, select: str, file: _File, index: int) -> Iterator[_Doubt]:
+def _doubts(database: Database, select: str, file: File, index: int) -> Iterator[Doubt]:
     # The first column needs no name in `t(a)` and `IN (FROM t)`.
     if index and not (is_named(select, file.source, index) or re.search(_MAY_USE_UNNAMED, select)):
         return
@@ -239,14 +172,14 @@ def _doubts(database: Database, select: str, file: _File, index: int) -> Iterato
             f"SELECT min(rowid) FROM {file.table} "
             f"WHERE c{index} IS NOT NULL AND NOT ({file.fits(index, kind)})"
         )
-        yield _Doubt(file, index, kind, row)
+        yield Doubt(file, index, kind, row)
 
 
 def is_named(select: str, source: Source, index: int) -> bool:
     return folded(source.names[index]).replace('"', '""') in folded(select)
 
 
-def _may_be_few(database: Database, file: _File, index: int, kind: ColumnType) -> bool:
+def _may_be_few(database: Database, file: File, index: int, kind: ColumnType) -> bool:
     """Most cells may be a few people's, and any other column may say whose they are."""
     others = ", ".join(f"c{n}" if n != index else "NULL" for n in range(len(file.source.names)))
     return bool(
@@ -263,8 +196,8 @@ def _may_be_few(database: Database, file: _File, index: int, kind: ColumnType) -
 def _refuse_doubts(
     database: Database,
     select: str,
-    files: list[_File],
-    doubts: list[_Doubt],
+    files: list[File],
+    doubts: list[Doubt],
     dictionary: Mapping[str, Column],
 ) -> None:
     """Without the few cells, the SELECT must give the same under both types.
@@ -281,7 +214,7 @@ def _refuse_doubts(
         for retyped in (True, False):
             for file in files:
                 file.show(database, trial, retyped=retyped)
-            digests.add(_digest_of_select(database, select, files, dictionary))
+            digests.add(digest_of_select(database, select, files, dictionary))
             if None in digests:
                 break
             # With no dictionary, "1" and "1.0" have the same digest.
@@ -298,7 +231,7 @@ def _digests_of_texts(database: Database) -> dict[str, int]:
     return dict(zip(names, database.row(f"SELECT count(*){sums} FROM main.other")[1:], strict=True))
 
 
-def _question(doubt: _Doubt) -> str:
+def _question(doubt: Doubt) -> str:
     file, index, kind, row = doubt
     name, own = file.source.names[index], file.kinds.get(index, "text")
     return (
@@ -307,88 +240,3 @@ def _question(doubt: _Doubt) -> str:
         f"say which it is: give `liop init` --type '{name}={kind}' or --type '{name}={own}', or "
         "set the key `types` of [source]"
     )
-
-
-def _refuse_chance(
-    database: Database,
-    select: str,
-    files: list[_File],
-    result: Source,
-    dictionary: Mapping[str, Column],
-) -> None:
-    # Few digits, since a sum in another order differs in its last ones.
-    forwards = _digest(database, result, dictionary, digits=7)
-    for file in files:
-        file.show(database, backwards=True)
-    if _digest_of_select(database, select, files, dictionary, digits=7) != forwards:
-        raise PickedByOrderError(
-            "the SELECT's result depends on the order in which rows reach it, and other people's "
-            "rows can change that order. Give each first, any_value, list, DISTINCT ON and window "
-            "an ORDER BY that leaves no ties, such as one that ends with the values that it takes"
-        )
-
-
-def _add_up_in_order(database: Database, select: str, files: list[_File]) -> None:
-    if (ordered := with_ordered_sums(database, select)) != select:
-        for file in files:
-            file.show(database)
-        database.run("DROP TABLE main.selected")
-        _select(database, ordered, "main.selected", files)
-
-
-def _select(database: Database, select: str, table: str, files: list[_File]) -> None:
-    try:
-        statements = database.call(lambda connection: connection.extract_statements(select))
-        if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
-            raise InputError("--select takes exactly one SELECT statement")
-        most = limits.MAX_ROWS + 1
-        database.call(lambda connection: connection.sql(select).limit(most).create(table))
-    except duckdb.PermissionException:
-        raise InputError("the SELECT may read only the files that are given with it") from None
-    except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException) as error:
-        tables = ", ".join(identifier(file.name) for file in files)
-        raise InputError(f"the SELECT is wrong (its tables are {tables}): {error}") from None
-    except (duckdb.DataError, duckdb.InvalidInputException) as error:
-        raise InputError(
-            f"the SELECT failed on a value ({type(error).__name__}); "
-            "look at the key `types` of [source], at --missing and at TRY_CAST"
-        ) from None
-
-
-def _digest_of_select(
-    database: Database,
-    select: str,
-    files: list[_File],
-    dictionary: Mapping[str, Column],
-    digits: int = 12,
-) -> tuple[int, ...] | None:
-    """None if it fails on the views as they now are, and so cannot have meant their types."""
-    database.run("DROP TABLE IF EXISTS main.other")
-    try:
-        _select(database, select, "main.other", files)
-    except InputError:
-        return None
-    options = _of_result(files[0].source.options)
-    result = typed_source(database, _LABEL, "main.other", options)
-    return _digest(database, result, dictionary, digits)
-
-
-def _digest(
-    database: Database, result: Source, dictionary: Mapping[str, Column], digits: int
-) -> tuple[int, ...]:
-    """Of what would be sealed. The last digits of a decimal depend on how it was worked out."""
-
-    def value(index: int, kind: ColumnType) -> str:
-        own = parsed(result.text(index), kind, result.spelling(index))
-        return f"printf('%.{digits}g', {own} + 0)" if kind == "decimal" else f"({own})::VARCHAR"
-
-    values = [value(i, dictionary[name].type) for name, i in result.positions(dictionary).items()]
-    values = values or [
-        f"coalesce({value(i, 'decimal')}, {value(i, 'timestamp')}, c{i})"
-        for i in range(len(result.names))
-    ]
-    return database.row(f"SELECT count(*), sum(hash({', '.join(values)})) FROM ({result.query})")
-
-
-def _of_result(options: SourceOptions) -> SourceOptions:
-    return replace(options, decimal_comma=None, thousands=None, number_repeated_names=None)

@@ -6,7 +6,7 @@ from liop.owner.folding.carrying import Contents
 from liop.owner.folding.rows import fingerprint
 from liop.owner.listed_twice import do_ids_recur, id_columns_of, ids_and_rows, recurring_note
 from liop.owner.notes import Notes
-from liop.owner.reading import SourceOptions, read_table, stored_options
+from liop.owner.reading import SourceOptions, read_table, stored_options, whose
 from liop.owner.reading.options import NoRowsError
 from liop.owner.reading.pieces import encode_in_pieces
 from liop.owner.sharding.cutting import Shards
@@ -41,7 +41,13 @@ def read_into(
             own = []
             try:
                 for piece in encode_in_pieces(
-                    given[name], spec, key, merged[name], notes=own, settled=source
+                    given[name],
+                    spec,
+                    key,
+                    merged[name],
+                    notes=own,
+                    settled=source,
+                    whose=whose(policy, name),
                 ):
                     shards.add(name, piece)
             except NoRowsError as error:
