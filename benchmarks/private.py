@@ -206,6 +206,9 @@ def hostile_plans(most_rows):
         fuel += ("sort" in text) * steps.sort_fuel(plan) * (most_rows - 1).bit_length()
         own = Input(table="t", arrays=used(text), most_rows=most_rows, fuel_per_row=fuel)
         yield f"by person: {name}", msgspec.structs.replace(plan, inputs=(own,))
+        if "sort" in text:
+            rebated = msgspec.structs.replace(plan, inputs=(own,), fuel=-fuel)
+            yield f"by person, with no fuel for a first row: {name}", rebated
 
 
 def used(text):

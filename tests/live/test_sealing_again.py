@@ -226,7 +226,7 @@ def test_a_delivery_brings_the_sealed_lookup_file(clinic, select):
 
 
 def test_the_policy_may_name_the_file_that_brings_the_rows(clinic):
-    select = 'source.select = "SELECT who FROM optout JOIN visits USING (who)"\n'
+    select = 'source.select = "FROM optout JOIN visits USING (who, cost)"\n'
     clinic.write("optout", 1, 9)
     clinic.start(BOTH + select + 'source.rows_from = "Visits"\n', "people visits optout")
     (clinic.folder / "later").mkdir()

@@ -44,7 +44,7 @@ def test_one_person_moves_each_release_by_at_most_its_sensitivity(cost, loop, mo
         rows, gone = random_rows(rng), rng.choice([0, 3])
         chosen = {None, *range(8)}, {None, *range(8)} - {gone}, {gone}
         everyone, others, alone = (Bench(POLICY, only(rows, wanted)) for wanted in chosen)
-        for _ in range(12):
+        for _ in range(16):
             is_straight = loop == "in pairs"
             plan = (
                 hostile_loop(rng)
@@ -213,6 +213,9 @@ def test_a_plan_that_could_run_for_hours_is_refused():
         {"steps": [["const", 0]] * (limits.MAX_PLAN_STEPS + 1)},
         {"steps": [["const", 2**63]]},
         {"constants": [{"code": "B", "data": bytes(limits.MAX_PLAN_BYTES)}]},
+        {"fuel": -10_000},
+        {"fuel": -1, "version": 2},
+        {"fuel": -1, "each": "anyone"},
     ],
     ids=lambda change: str(change)[:70],
 )

@@ -10,7 +10,9 @@ from liop.analyst.compiling import compile_logic, compiled_as
 from liop.analyst.logic_check import LogicCheck, check_logic
 from liop.sql.person import shortcuts
 from liop_protocol.privacy_cost import Cost
+from liop_protocol.stored import steps
 from liop_protocol.unmeasured.trusted.policy_text import parse_policy
+from tests.support.private import Bench, private_policy
 from tests.support.shared import ROOT, case_file
 
 RELEASED = {
@@ -44,3 +46,16 @@ def test_a_plan_of_an_earlier_edition_is_compared_by_its_text():
     privacy = verified.claims.privacy | Cost(1).for_receipt
     with pytest.raises(liop.VerificationError):
         check_logic(sql, verified.manifest, replace(verified.claims, privacy=privacy), saved.plan)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3, 5, 9, 17, 33, 65, 129, 257, 513, 1024])
+def test_a_sort_has_its_fuel_though_the_first_row_gets_none_of_it(rows):
+    policy = private_policy('x = { type = "integer", min = 0, max = 2000 }', cap=4, max_rows=2000)
+    sql = b"SELECT COUNT(b) FROM (SELECT LAG(x) OVER (PARTITION BY id ORDER BY x) AS b FROM t)"
+    plan = compile_logic(sql, policy.dataset, {}).plan
+    needed = rows * (
+        sum(steps.loop_fuel(plan)[1:]) + steps.sort_fuel(plan) * (rows - 1).bit_length()
+    )
+    assert plan.fuel < 0 < needed <= plan.fuel + rows * plan.inputs[0].fuel_per_row
+    people = Bench(policy, [{"id": 1, "x": x} for x in range(rows)]).totals(plan).measures[0].people
+    assert people[-1] == 0, "nobody is left out"

@@ -131,6 +131,13 @@ def test_the_frozen_plan_still_runs():
     assert Bench(POLICY, rows).totals(plan).measures[0].totals == [LIMIT_UNITS]
 
 
+def test_the_frozen_plan_of_version_3_still_runs():
+    plan = decode_plan((ROOT / "tests/samples/plan-3/plan.cbor").read_bytes())
+    rows = [{"id": 1, "age": age} for age in (40, 30, 50)] + [{"id": 2, "age": 7}]
+    assert (plan.version, plan.fuel < 0) == (3, True)
+    assert Bench(POLICY, rows).totals(plan).measures[0].totals == [LIMIT_UNITS]
+
+
 def test_each_declared_group_appears_and_any_other_only_when_it_stands_out():
     sql = "SELECT kind, COUNT(*) AS n FROM t GROUP BY kind"
     answer = finished(sql, [9, 0, -4, 1, 3])

@@ -89,6 +89,8 @@ def hostile_plan(rng, *, is_straight=False):
     constants = Constants("H", bytes(range(9))), Constants("d", rng.randbytes(32))
     lists = () if is_straight else (Scratch(False, 40), Scratch(True, 12))
     options = {"inputs": inputs, "constants": constants, "lists": lists, "fuel": 10**5}
+    if each == "person":  # so that people with one row may have no fuel, or a little
+        options["fuel"] = rng.choice([10**5, 10**5, -(10**5), 900 - 10**5])
     return plan_of(text, each=each, measures=measures, **options)
 
 

@@ -12,7 +12,7 @@ from liop_protocol.errors import FormatError, InputError, VerificationError
 from liop_protocol.logic import WASM_MAGIC, parse_logic
 from liop_protocol.stored import receipt
 from liop_protocol.stored.manifest import Manifest
-from liop_protocol.stored.plan import PLAN_VERSION, SQL_EDITION
+from liop_protocol.stored.plan import SQL_EDITION
 from liop_protocol.stored.programs import decode_programs
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ def check_logic(
     # The node signs the edition, so an analyst cannot choose the weaker check.
     is_own_edition = claims.privacy.get("sql_edition") == SQL_EDITION
     found = LogicCheck.OLD_PLAN
-    if carried.version == PLAN_VERSION:
+    if carried.version > 1:
         found, is_watchdog = LogicCheck.OTHER_EDITION, claims.event is not None
         with contextlib.suppress(*() if is_own_edition else (InputError, VerificationError)):
             if needed_public_columns(logic, manifest.dataset, (), programs):

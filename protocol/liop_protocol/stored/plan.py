@@ -14,9 +14,9 @@ from liop_protocol.errors import FormatError
 from liop_protocol.stored.dataset import TableSpec
 from liop_protocol.stored.table import spelling_arrays, type_code
 
-PLAN_VERSION: Literal[2] = 2
+PLAN_VERSION: Literal[3] = 3
 # It rises with each release that compiles some SQL to another plan than before. Receipts have it.
-SQL_EDITION = 2
+SQL_EDITION = 3
 # A measure's limit, in the units of its released totals.
 LIMIT_UNITS = 2**32
 # One person, in the units of a measure's released counts of people.
@@ -70,14 +70,15 @@ class Measure(Record, frozen=True, kw_only=True):
 
 
 class Plan(Record, frozen=True, kw_only=True):
-    version: Literal[2]
+    version: Literal[2, 3]
     # It runs for each row of the first input, each person in that input, or each person at all.
     each: Literal["row", "person", "anyone"]
     inputs: Annotated[tuple[Input, ...], Meta(min_length=1, max_length=limits.MAX_PLAN_INPUTS)]
     programs: tuple[bytes, ...] = ()  # see programs.py
     constants: tuple[Constants, ...] = ()
     lists: tuple[Scratch, ...] = ()
-    fuel: _Fuel = 0
+    # From version 3 on it may be negative: a first row needs less than others, as in a sort.
+    fuel: Annotated[int, Meta(ge=-(2**32), le=2**32)] = 0
     steps: Annotated[tuple[Step, ...], Meta(max_length=limits.MAX_PLAN_STEPS)]
     measures: Annotated[tuple[Measure, ...], Meta(min_length=1, max_length=limits.MAX_PLAN_SUMS)]
     # The sender's own account of the plan. The enclave neither reads nor vouches for it.
@@ -85,12 +86,14 @@ class Plan(Record, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         lists = sum(8 * scratch.capacity for scratch in self.lists)
+        may_take_back = self.version > 2 and self.each == "person"
         for what, size, most in (
             ("released numbers", self.numbers, limits.MAX_RELEASED_NUMBERS),
             ("sums", sum(measure.width for measure in self.measures), limits.MAX_PLAN_SUMS),
             ("columns", sum(len(one.arrays) for one in self.inputs), limits.MAX_PLAN_COLUMNS),
             ("lists", len(self.lists) + len(self.constants), limits.MAX_PLAN_LISTS),
             ("bytes of lists", lists, limits.MAX_PLAN_LIST_BYTES),
+            ("fuel to take back", -self.fuel, self.inputs[0].fuel_per_row * may_take_back),
             ("tables to run by row", len(self.inputs) * (self.each == "row"), 1),
         ):
             if size > most:

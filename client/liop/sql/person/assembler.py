@@ -1,5 +1,6 @@
 """Writes a program as a plan's steps, and works out the fuel and the lists that a person needs."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 
 from liop.sql.person import shortcuts
-from liop.sql.person.circuit import Gate, InputArray, Lookup, State, float_bits
+from liop.sql.person.circuit import ZERO, Gate, InputArray, Lookup, State, float_bits
 from liop.sql.person.code import Code, Statement, flattened
 from liop.sql.person.sizes import SHARING, USUAL_SHARING, Caps, SizeFormula
 from liop.sql.person.subtotals import with_subtotals
@@ -22,12 +23,15 @@ _ROOM = ((64, 1024), (16, 256), (4, 64), (4, 16), (2, 1))  # times the cap, and 
 _SPARE_FUEL = 10**9
 _MOST_FUEL = 6 * 10**11  # a minute; it is what the heaviest people might need, not what most do
 _FEW_STEPS = 1000  # in a longer plan the sums are too small a part to be worth a second try
+_USUAL_VERSION = 2  # a plan that needs no more keeps its bytes, and so its answer stays free
 _LEAVES = ("const", "get", "counter", "length")
 
 
 def assemble(code: Code, dataset: Dataset, lead: str | None, measures: Sequence[Measure]) -> Plan:
     """With a `lead`, people who have no row in that table are passed over."""
     statements = _without_dead_code(code.statements)
+    if shortcuts.are_taken() and code.capacities:
+        statements = list(itertools.dropwhile(_changes_nothing_at_first, statements))
     fuel, plan = _assembled(statements, code, dataset, lead, measures)
     is_worth_it = len(plan.steps) < _FEW_STEPS and shortcuts.are_taken()
     if is_worth_it and (subtotalled := with_subtotals(statements)):
@@ -70,9 +74,9 @@ def _assembled(
         most_items = limits.MAX_PLAN_LIST_BYTES // 8 // max(1, len(lists))
         capacities = [max(2, min(most_items, code.capacities[one].at(caps))) for one in lists]
         fields = {
-            "version": PLAN_VERSION,
+            "version": _USUAL_VERSION,
             "each": "row" if code.by_row else "person" if lead else "anyone",
-            "inputs": [_input(t, columns[t], sizes[t], caps[t]) for t in tables],
+            "inputs": [_input(t, columns[t], sizes[t], caps[t], bool(lists)) for t in tables],
             "constants": [Constants(one.code, one.data) for one in constants],  # type: ignore[arg-type]
             "lists": [Scratch(one.is_float, n) for one, n in zip(lists, capacities, strict=True)],
             "steps": numbered,
@@ -93,9 +97,10 @@ def _assembled(
     return least + people * steps.loop_fuel(plan)[0], plan
 
 
-def _input(table: str, arrays: list[InputArray], size: int, cap: int) -> Input:
-    # A bound on one person's work lets several workers share a large table.
-    most_rows = min(size, max(size // 32, 16 * cap, 4096))
+def _input(table: str, arrays: list[InputArray], size: int, cap: int, has_lists: bool) -> Input:
+    # A bound on one person's work lets several workers share a large table. Lists overflow sooner.
+    share = 256 if has_lists and shortcuts.are_taken() else 32
+    most_rows = min(size, max(size // share, 16 * cap, 4096))
     return Input(table=table, arrays=tuple(array.name for array in arrays), most_rows=most_rows)
 
 
@@ -117,11 +122,16 @@ def _fuelled(
     total = SizeFormula.of(0)
     for loop, fuel in zip(writer.loops, steps.loop_fuel(plan)[1:], strict=True):
         total += loop.size * SizeFormula.of(fuel)
+    rebate, lead = 0, plan.inputs[0].table if plan.each == "person" else ""
     for sort in writer.sorts:
         pairs = code.capacities[sort.target].at(caps) / 2  # type: ignore[index]
-        total += sort.size * SizeFormula.of(
-            steps.sort_fuel(plan) * math.ceil(math.log2(max(2, pairs)))
-        )
+        passes = math.ceil(math.log2(max(2, pairs)))
+        each = steps.sort_fuel(plan) * passes
+        if sort.size == SizeFormula.of(1, lead) and shortcuts.are_taken():
+            # One row needs no sorting. The fewest that need every pass pay for it among them.
+            each += math.ceil(each / 2 ** (passes - 1))
+            rebate += each
+        total += sort.size * SizeFormula.of(each)
     needed = total.linear(caps, sizes)
     whole = sum(fuel * sizes.get(table, sum(sizes.values())) for table, fuel in needed.items())
     given = Counter(
@@ -130,7 +140,14 @@ def _fuelled(
     inputs = tuple(
         msgspec.structs.replace(one, fuel_per_row=given[one.table]) for one in plan.inputs
     )
-    return whole, msgspec.structs.replace(plan, inputs=inputs, fuel=given[""])
+    fuel = given[""] - rebate * (given[lead] == needed[lead])
+    version = PLAN_VERSION if fuel < 0 else plan.version
+    return whole, msgspec.structs.replace(plan, version=version, inputs=inputs, fuel=fuel)
+
+
+def _changes_nothing_at_first(statement: Statement) -> bool:
+    """Each person starts with empty lists, and with zeros."""
+    return statement.op == "clear" or (statement.op == "set" and statement.args[0] is ZERO)
 
 
 def _without_dead_code(statements: list[Statement]) -> list[Statement]:

@@ -1,10 +1,21 @@
 """Keeps a person's rows in lists, to read them again or in another order."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import itertools
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Generic, TypeVar
 
-from liop.sql.person import circuit, numbers, text
-from liop.sql.person.circuit import ONE, ZERO, Gate, State, any_of, bitwise, gate, select
+from liop.sql.person import circuit, numbers, shortcuts, text
+from liop.sql.person.circuit import (
+    ONE,
+    ZERO,
+    Gate,
+    InputArray,
+    State,
+    any_of,
+    bitwise,
+    gate,
+    select,
+)
 from liop.sql.person.code import Code, Statement, item
 from liop.sql.person.sizes import SizeFormula
 from liop.sql.person.values import UNLISTED, Value
@@ -35,16 +46,31 @@ class Buffer(Generic[Name]):
         self.total, self._fills = code.live, start.size
         self._words = _packed(keys)
         gates = [one for value in values.values() for one in value.gates]
+        leaves = circuit.leaves([*gates, *(key for key, _ in keys)])
+        short, in_keys = _short_leaves(values.values()), circuit.leaves(key for key, _ in keys)
+        # One that is sorted by travels beside its row's place, and the others share words.
+        first = circuit.leaves(key for key, _ in keys[:1] if self._words)
+        self._carried = next(filter(short.__contains__, first), None)
+        sharing = [leaf for leaf in leaves if leaf in short and leaf not in in_keys]
+        self._halves = {
+            _joined(*two): two for two in zip(sharing[::2], sharing[1::2], strict=False)
+        }
+        apart = {self._carried, *itertools.chain(*self._halves.values())}
         self._lists: dict[Gate, State] = {}
-        for leaf in circuit.leaves([*gates, *(key for key, _ in keys)]):
-            self._lists[leaf] = code.new_list(start, size, is_float=leaf.is_float)
-            code.push(self._lists[leaf], leaf)
+        for word in [*(leaf for leaf in leaves if leaf not in apart), *self._halves]:
+            self._lists[word] = code.new_list(start, size, is_float=word.is_float)
+            code.push(self._lists[word], word)
         self.count = code.variable(start)
         # Each pair is a word to sort by, and a row's place in the other lists.
         self._pairs = code.new_list(start, size * SizeFormula.of(2)) if self._words else None
         if self._pairs:
             code.push(self._pairs, self._words[-1])
-            code.push(self._pairs, self.count)
+            code.push(
+                self._pairs,
+                _joined(self.count, self._carried, is_positive=True)
+                if self._carried
+                else self.count,
+            )
         code.assign(self.count, self.count + code.guard)
 
     def sort(self) -> None:
@@ -54,7 +80,7 @@ class Buffer(Generic[Name]):
             if word is not self._words[-1]:
                 with code.scope():
                     place = self.loop()
-                    code.emit("put", self._pairs, place * 2, self.reading(place)(word))
+                    code.emit("put", self._pairs, _doubled(place), self.reading(place)(word))
             code.emit("sort", self._pairs).size = self.total
 
     def loop(self) -> Gate:
@@ -63,8 +89,17 @@ class Buffer(Generic[Name]):
 
     def reading(self, place: Gate) -> circuit.Change:
         """Turns a formula of the row that was stored into one of the row at `place`."""
-        row = item(self._pairs, place * 2 + 1) if self._pairs else place
-        return circuit.replacing({leaf: item(items, row) for leaf, items in self._lists.items()})
+        row = item(self._pairs, _doubled(place) + 1) if self._pairs else place
+        found = {}
+        if self._carried:
+            row, found[self._carried] = bitwise("and", row, 2**31 - 1), bitwise("shr_s", row, 32)
+        for word, items in self._lists.items():
+            found[word] = stored = item(items, row)
+            if word in self._halves:
+                low, high = self._halves[word]
+                found[low] = bitwise("shr_s", bitwise("shl", stored, 32), 32)
+                found[high] = bitwise("shr_s", stored, 32)
+        return circuit.replacing(found)
 
     def row(self, place: Gate) -> dict[Name, Value]:
         change = self.reading(place)
@@ -73,6 +108,21 @@ class Buffer(Generic[Name]):
     def differ(self, keys: Sequence[SortKey], first: Gate, second: Gate) -> Gate:
         one, other = self.reading(first), self.reading(second)
         return any_of(*(one(word).ne(other(word)) for word in _packed(keys)))
+
+
+def _short_leaves(values: Iterable[Value]) -> set[Gate]:
+    """The columns that fit 32 bits with their sign."""
+    codes = (one.code for one in values if one.kind in ("date", "key", "text"))
+    return {one for one in codes if isinstance(one.detail, InputArray) and shortcuts.are_taken()}
+
+
+def _joined(low: Gate, high: Gate, *, is_positive: bool = False) -> Gate:
+    low = low if is_positive else bitwise("and", low, 2**32 - 1)
+    return bitwise("or", low, bitwise("shl", high, 32))
+
+
+def _doubled(place: Gate) -> Gate:
+    return bitwise("shl", place, 1) if shortcuts.are_taken() else place * 2
 
 
 def equality_keys(code: Code, value: Value) -> list[SortKey]:

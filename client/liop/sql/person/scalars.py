@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from liop.sql.parse.syntax import quoted
-from liop.sql.person import calendar, circuit, numbers, text
+from liop.sql.person import calendar, circuit, numbers, shortcuts, text
 from liop.sql.person.calendar import MOMENTS
 from liop.sql.person.circuit import ONE, Gate, all_of, any_of, negate, select
 from liop.sql.person.code import Code
@@ -347,8 +347,22 @@ def _compare(code: Code, op: str, left: Value, right: Value) -> Value:
     if len(varying) == 2 and {left.kind, right.kind} & {*NUMERIC}:
         left, right = _number(code, left), _number(code, right)
     left, right = unified(left, right)
-    codes = (side.code + side.months * (30 * DAY_MS) for side in (left, right))
+    codes = [side.code + side.months * (30 * DAY_MS) for side in (left, right)]
+    if left.kind == "timestamp" and shortcuts.are_taken():
+        days = [one for one in map(_whole_days, codes) if one]
+        codes = days if len(days) == len(codes) else codes
     return truth(circuit.compare(op, *codes), all_of(left.known, right.known))
+
+
+def _whole_days(moment: Gate) -> Gate | None:
+    """If it is a date and so many days, which compares more quickly than their milliseconds."""
+    if moment.op == "mul" and moment.args[1] is circuit.number(DAY_MS):
+        return moment.args[0]
+    if moment.op in ("add", "sub") and (days := _whole_days(moment.args[0])):
+        step = moment.args[1]
+        if step.is_constant and step.detail % DAY_MS == 0:
+            return days + int(step.detail) // DAY_MS * (1 if moment.op == "add" else -1)
+    return None
 
 
 def _among(code: Code, value: Value, items: frozenset[Any]) -> Value:

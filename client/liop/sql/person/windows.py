@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Sequence
 
-from liop.sql.person import circuit
+from liop.sql.person import circuit, shortcuts
 from liop.sql.person.accumulators import accumulate
 from liop.sql.person.buffers import Buffer, SortKey
 from liop.sql.person.circuit import ONE, ZERO, Gate, all_of, any_of, larger, select, smaller, unary
@@ -89,7 +89,10 @@ class Windows:
                 distance = _count(call, args[1]) if args[1:] else 1
                 other = place + (distance if call.name == "lead" else -distance)
                 found = self._buffer.row(other)[call.args[0]]
-                is_inside = all_of(other.ge(start), other.lt(end))
+                edges = [other.ge(start), other.lt(end)]
+                if shortcuts.are_taken():  # it can leave by one side only
+                    del edges[(distance < 0) == (call.name == "lead")]
+                is_inside = all_of(*edges)
                 return choose(
                     is_inside, *as_numbers(self._code, [found, args[2] if args[2:] else NULL])
                 )

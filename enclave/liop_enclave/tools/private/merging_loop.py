@@ -43,8 +43,9 @@ def for_one_row(plan: Plan) -> Plan | None:
     summed = sorted(number for name, number in body if name == "sum")
     if summed != [*range(len(plan.measures))] or any(n in ("counter", "rows") for n, _ in body):
         return None
-    by_row = msgspec.structs.replace(plan, each="row", steps=tuple(body))
-    fits = len(summed) <= _MOST_MEASURES and table.fuel_per_row >= steps.loop_fuel(plan)[1]
+    by_row = msgspec.structs.replace(plan, each="row", fuel=0, steps=tuple(body))
+    has_fuel = table.fuel_per_row + min(0, plan.fuel) >= steps.loop_fuel(plan)[1]
+    fits = len(summed) <= _MOST_MEASURES and has_fuel
     return by_row if fits and can_be_paired(by_row) else None
 
 

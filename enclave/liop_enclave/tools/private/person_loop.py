@@ -44,7 +44,8 @@ class PersonLoop:
             own = zip(self.fuel_per_row, plan.inputs, strict=True)
             self.fuel_per_row = [fuel + _ROW_FUEL + one.fuel_per_row for fuel, one in own]
         slowing, added = time_for_fuel(plan)
-        self.fuel_per_person = math.ceil(self.fuel_per_person * slowing)
+        # The deadline supposes the most people, which is the worst case only if each costs time.
+        self.fuel_per_person = max(0, math.ceil(self.fuel_per_person * slowing))
         for number, fuel in enumerate(self.fuel_per_row):
             skipping = _SKIPPING_FUEL * (plan.each == "person" and number > 0)
             self.fuel_per_person += skipping  # the processor may guess wrongly where that ends
@@ -92,6 +93,7 @@ class PersonLoop:
             is_listed = f"(i32.eq {listed} (local.get $person))"
             fits = f"(i64.le_u {rows} (i64.const {one.most_rows}))"
             own = f"(i64.add (local.get $fuel) (i64.mul {rows} (i64.const {one.fuel_per_row})))"
+            fitted = "(i64.ge_s (local.get $fuel) (i64.const 0))" if number else "(i32.const 1)"
             found.append(f"""
               (loop $skip (if (i32.lt_u {listed} (local.get $person)) (then {advance} (br $skip))))
               (local.set $first{number} (i64.load32_u $starts{number} (local.get {cursor})))
@@ -101,7 +103,6 @@ class PersonLoop:
                 (i64.const 0) {is_listed}))
               (local.set {cursor}
                 (i32.add (local.get {cursor}) (i32.shl {is_listed} (i32.const 2))))
-              (local.set $fuel (select {own} (i64.const -1)
-                (i32.and {fits} (i64.ge_s (local.get $fuel) (i64.const 0)))))
+              (local.set $fuel (select {own} (i64.const -1) (i32.and {fits} {fitted})))
               (local.set $rows{number} (select {rows} (i64.const 0) {fits}))""")
         return " ".join(found)
