@@ -133,19 +133,33 @@ def paired_memory():
             yield f"{count} of {rows} x {width} {kind}", " ".join(adds), {"measures": measures}
     mixed = "const at const:1 and const at:1 sum const at const:2 and f.const:1 sum:1"
     yield "an amount and a tally", mixed, {"measures": [measure(3, bins=100)] * 2}
-    for count, (first, growth) in product((2, 4, 16, 64), ((15, 0), (127, 0), (1, 1))):
+    for count, (first, growth) in product((2, 4, 6, 12, 24, 64), ((15, 0), (127, 0), (1, 1))):
         adds = " ".join(f"get f.const:1 sum:{number}" for number in range(count))
         measures = [measure(first + growth * number) for number in range(count)]
         name = f"{count} tallies of {first} rows, rising by {growth}"
         yield name, f"const at const:1 and set {adds}", {"measures": measures}
+    yield from colliding_bins()
     for size, reads in product((2**8, 2**11, 2**15, 2**18), (1, 8)):
         data = np.random.default_rng(1).permutation(size).astype("<i8").tobytes()
         chase = f"const at const:{size - 1} and {'at:9 ' * reads} const:1 and f.const:1 sum"
         yield f"{reads} reads among {size}", chase, {"constants": (Constants("q", data),)}
 
 
+def colliding_bins():
+    """Each measure's bins take one page, so that all are in one set of a cache."""
+    amount = "const at const:0 and f.convert f.const:0.7 f.add"
+    for count in (6, 12, 16, 32, 64):
+        adds = " ".join(f"get {amount} sum:{number}" for number in range(count))
+        measures = [measure(6, bins=63)] * count
+        yield (
+            f"{count} sums a page apart",
+            f"const at const:0 and set {adds}",
+            {"measures": measures},
+        )
+
+
 def hostile_plans(most_rows):
-    for name, text, options in shapes("const"):
+    for name, text, options in (*shapes("const"), *colliding_bins()):
         yield f"by row: {name}", plan_of(text, used(text), each="row", **options)
     # The read cannot start until the place of the write is known, so rows do not overlap.
     chain = f"const at:1 const:1 push:2 const at:2 f.set:1 f.get:1 {'f.get:1 f.mul ' * 5} f.set:2"

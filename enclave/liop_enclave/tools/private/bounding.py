@@ -21,6 +21,8 @@ _ROUNDER_BITS = 0x4338_0000_0000_0000
 _FIRST_BIN, _INFINITE, _NOTHING = 1022, 2047, 4095
 _BINS = [max(0, place - _FIRST_BIN) for place in range(_NOTHING + 511)]
 _SCALES = struct.pack(f"<{len(_BINS)}d", *(2.0 ** (32 - (min(n, 999) + 1) // 2) for n in _BINS))
+# A plan can put more measures than this in one set of a cache, where each row misses them all.
+_FEW_MEASURES, _COLLIDING_FUEL = 6, 150
 
 
 class Bounding:
@@ -48,7 +50,9 @@ class Bounding:
         for number in range(len(plan.measures)):
             self.variables |= {f"$index{number}": "i64", f"$marked{number}": "i32"}
             self.variables |= dict.fromkeys(self._values(number), "f64")
+        self.colliding_fuel = _COLLIDING_FUEL * max(0, len(plan.measures) - _FEW_MEASURES)
         self.fuel_per_person = sum(self._fuel(measure) for measure in plan.measures)
+        self.fuel_per_person += self.colliding_fuel * (plan.each == "row")
 
     def _reserve(self, size: int) -> int:
         self.end += size

@@ -88,7 +88,7 @@ class PairLoop(TwoLaneLoop):
         size += sum(8 * self._kinds(number) for number in self._tallies)
         miss = miss_time(size)
         own = (_MEASURE_FUEL + miss + m.width * (_VALUE_FUEL + miss) for m in binned)
-        colliding = _COLLIDING_FUEL * max(0, len(self._tallies) - 1)
+        colliding = _COLLIDING_FUEL * max(0, len(self._tallies) - 1) + self.bounding.colliding_fuel
         return sum(own) + len(self._tallies) * (_TALLY_FUEL + miss) + colliding
 
     def _kinds(self, number: int) -> int:
