@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 
-from liop.owner.drafting import names
+from liop.owner.drafting import identifiers, names
 from liop.owner.drafting.cells import Cells
 from liop.owner.reading.delimited import DelimitedText
 from liop.owner.reading.layout import NUMBER_OR_DATE, Row, is_data
@@ -14,6 +14,10 @@ from liop.owner.reading.workbook import Sheet
 from liop_protocol.errors import InputError
 
 _MARKERS = {"", *SURE_MARKERS, *DOUBTFUL_MARKERS}
+_IN_PLACE_OF_A_NUMBER = re.compile(
+    r"(?i)[<>≤≥~=]+ ?[\d.,]+|[\d.,]+\+|un(known|available|recorded)|refused|declined|missing"
+    r"|pending|withheld|redacted|not .+"
+)
 
 
 def settle_layout(sources: Collection[Source], told: SourceOptions) -> SourceOptions:
@@ -66,7 +70,7 @@ def _require_plain_header(text: DelimitedText) -> None:
     if header is None:
         is_plain = not _stands_out(sample[0], sample[1:])
     else:
-        is_plain = not is_data(header, sample) and (
+        is_plain = not (is_data(header, sample) or _is_like_its_column(header, sample)) and (
             _stands_out(header, sample) or any(map(names.is_familiar, header.cells))
         )
     if not is_plain:
@@ -76,12 +80,33 @@ def _require_plain_header(text: DelimitedText) -> None:
         )
 
 
+def _is_like_its_column(first: Row, rest: Sequence[Row]) -> bool:
+    """Whether a cell is an identifier, or a name or a numbered thing above others of its kind."""
+    for index, cell in enumerate(first.cells):
+        below = [row.cells[index] for row in rest if index < len(row.cells)]
+        kind = _kind(cell)
+        if re.search(identifiers.PERSONAL, cell) or (
+            kind and 2 * sum(_kind(one) == kind for one in below) > len(below)
+        ):
+            return True
+    return False
+
+
+def _kind(cell: str) -> str:
+    if re.search(r"\d", cell):
+        return re.sub(r"\d+", "0", cell)
+    is_name = identifiers.is_full_name(cell) and not names.is_familiar(cell)
+    return "name" if is_name else ""
+
+
 def _stands_out(first: Row, rest: Sequence[Row]) -> bool:
     """Whether a word stands on top of a column of numbers, dates or numbered things."""
     for index, cell in enumerate(first.cells):
         below = [row.cells[index] for row in rest if index < len(row.cells)]
         below = [value for value in below if value not in _MARKERS]
         if cell in _MARKERS or cell in below or NUMBER_OR_DATE.fullmatch(cell) or not below:
+            continue
+        if _IN_PLACE_OF_A_NUMBER.fullmatch(cell):
             continue
         if re.search(r"\d", cell):
             numbered = sum(bool(NUMBER_OR_DATE.fullmatch(value)) for value in below)

@@ -11,11 +11,11 @@ from liop.owner.reading.database import Database, literal, literals
 from liop.owner.reading.spellings import matches
 
 # An email address, a US social security number, a UUID, an IPv4 address, a phone or card number.
-_PERSONAL = (
-    r"\S@\S+\.\w|\b\d{3}-\d\d-\d{4}\b|[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-|"
+PERSONAL = (
+    r"\S@\S+\.\w|\b\d{3}-\d\d-\d{4}\b|[0-9A-Fa-f]{8}(-[0-9A-Fa-f]{4}){3}-|"
     r"\b\d{1,3}(\.\d{1,3}){3}\b|\d{3}\)?[ .-]\d{3}[ .-]\d{4}|\+\d[\d ]{8}|(\d{4}[ -]?){3}\d{3}"
 )
-LOOKS_PERSONAL = f"number IS NULL AND moment IS NULL AND regexp_matches(cell, '{_PERSONAL}')"
+LOOKS_PERSONAL = f"number IS NULL AND moment IS NULL AND regexp_matches(cell, '{PERSONAL}')"
 _DIALLED = (
     matches("cell", r"\+?\(?\d([ ()./-]*\d){6,}( ?(x|ext\.?) ?\d+)?")
     + f" AND NOT {NEARLY_DATE} AND (number IS NULL OR is_whole)"
@@ -81,6 +81,11 @@ def _are_many(part: float, named: float, others: float, people: float) -> bool:
 def _votes_beyond(commonest: int, condition: str) -> str:
     votes = f"CASE WHEN {condition} THEN votes END"
     return f"sum({votes}) - list_sum(max({votes}, {commonest}))"
+
+
+def is_full_name(text: str) -> bool:
+    words = text.replace(",", " ").upper().split()
+    return 1 < len(words) < 5 and not _given_names().isdisjoint(words)
 
 
 def store_given_names(database: Database) -> None:
