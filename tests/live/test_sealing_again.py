@@ -327,11 +327,23 @@ BY_PERSON = "ON who = trim(patient)"
     ("select", "bringing"),
     [
         (f"SELECT who, site + cost AS cost FROM visits JOIN consent {BY_PERSON}", "visits"),
+        ("SELECT who, age AS cost FROM (FROM patients ANTI JOIN history USING (who))", "patients"),
+        (
+            "WITH kept AS (FROM patients WHERE who NOT IN (SELECT who FROM history)) FROM kept",
+            "patients",
+        ),
+        ("SELECT who, age AS cost FROM patients JOIN (FROM history) USING (who)", "patients"),
+        ("SELECT who, age + day AS cost FROM patients JOIN (FROM history) USING (who)", None),
+        (
+            "SELECT who, age + day AS cost FROM patients JOIN history USING (who) WHERE day = 1",
+            None,
+        ),
+        (f"SELECT who, cost FROM visits JOIN consent {BY_PERSON} WHERE cost > 0", "visits"),
         (f"SELECT who, site + cost AS cost FROM consent LEFT JOIN visits {BY_PERSON}", "visits"),
         (f"SELECT who, site AS cost FROM visits JOIN consent {BY_PERSON}", None),
         (
             f"WITH v AS (FROM visits) SELECT who, site, cost FROM v JOIN consent {BY_PERSON}",
-            "visits",
+            None,
         ),
         (
             f"SELECT who, level FROM patients JOIN visits {BY_PERSON} JOIN labs USING (visit)",

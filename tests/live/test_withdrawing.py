@@ -411,6 +411,7 @@ def test_a_bundle_from_before_a_withdrawal_is_not_served_again(tmp_path):
         ('person = "who"', WHO.replace("text", "decimal")),
         ('person = "who"', WHO.replace("text", "integer")),
         (EACH_ROW, 'n = { type = "integer" }'),
+        ('person = "n"', 'n = { type = "text", tier = "forbidden" }'),
         (EACH_ROW, 'n = { type = "integer", tier = "forbidden" }'),
         (EACH_ROW, 'who = { type = "integer" }'),
     ],

@@ -65,6 +65,8 @@ def require_as_sealed(data: TablesData, policy: Policy, notes: Notes) -> None:
     for table, own in data_by_table(data, sources).items():
         sealed, paths = dict(notes.lookup_hashes(table)), paths_of(own)
         files = {table_name(path).lower(): path for path in paths if len(paths) > 1}
+        if MAIN_FILE not in notes.lookups.get(table, {}):
+            files.pop((sources[table].rows_from or "").lower(), None)
         changed = [
             stem for stem in files if stem in sealed and hash_of(files[stem]) != sealed[stem]
         ]
@@ -77,7 +79,7 @@ def require_as_sealed(data: TablesData, policy: Policy, notes: Notes) -> None:
                 "an old copy, give the sealed one. If it is newer, seal all rows from your own "
                 "copy with it and --drop-fed-rows, so that it holds for the rows in service too. "
                 f'If it brings the new rows, set rows_from = "{changed[0]}" beside the `select` '
-                "and seal again, or pass --unsafe-allow-changed-lookups"
+                "and seal again or give that --policy; or pass --unsafe-allow-changed-lookups"
             )
 
 

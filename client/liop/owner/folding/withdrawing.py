@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from liop import limits
 from liop.disk.files import PathLike, read_text
-from liop.owner.drafting.names import is_own_id_of_person
 from liop.owner.feeding.leaving import counted
 from liop.owner.folding.bookmarks import Side
 from liop.owner.folding.rows import Rows, fingerprint, joined, without
@@ -26,6 +25,7 @@ from liop_protocol.stored.dictionary import ColumnType
 from liop_protocol.stored.policy import Policy
 from liop_protocol.stored.table import MISSING_PSEUDONYM, person_array
 
+_ANY_TABLE = "*"
 _OTHERWISE = "Feed the rows that should stay with `liop feed --replace`"
 
 
@@ -63,7 +63,8 @@ class Withdrawal:
         self._is_known = np.isin(self._people, self._earlier)
         self._dropped = Counter[str]()
         people = ((name, spec.person) for name, spec in policy.tables.items() if spec.person)
-        marks = [*(_mark_of(*one) for one in people), *map(_mark_of_type, columns)]
+        marks = [_mark_of(table, column) for own, column in people for table in (own, _ANY_TABLE)]
+        marks += map(_mark_of_type, columns)
         self._columns = np.array(marks, "<u8")
 
     def applied_to(self, served: Side) -> Side:
@@ -104,6 +105,24 @@ def _mark_of(table: str, column: str) -> np.uint64:
     return np.uint64(int.from_bytes(digest("withdrawn by", f"{table}.{column}".encode())[:8]))
 
 
+def _former_people(policy: Policy, withdrawn: Pseudonyms) -> dict[str, list[str]]:
+    """For each table, its forbidden columns that named the person when somebody withdrew."""
+
+    def marked(is_renamed: bool) -> dict[str, list[str]]:
+        return {
+            name: [
+                field
+                for field, column in spec.columns.items()
+                if column.forbidden
+                and _mark_of(_ANY_TABLE if is_renamed else name, field) in withdrawn
+            ]
+            for name, spec in policy.tables.items()
+        }
+
+    found = marked(is_renamed=False)
+    return found if any(found.values()) else marked(is_renamed=True)
+
+
 def _mark_of_type(kind: str) -> np.uint64:
     """The same for how their ids were read, which 007 and 1.0 tell apart."""
     return _mark_of("", kind)
@@ -113,13 +132,16 @@ def require_recognisable(withdrawn: bytes, policy: Policy) -> None:
     """Under a policy that stores their ids otherwise, or not at all, they would pass unseen."""
     marks = np.frombuffer(withdrawn, "<u8")
     kinds = [kind for kind in get_args(ColumnType) if _mark_of_type(kind) in marks]
-    for name, spec in policy.dataset.private_tables.items() if withdrawn else ():
-        hidden = {field: column for field, column in spec.columns.items() if column.forbidden}
-        own = [field for field in hidden if _mark_of(name, field) in marks]
-        own = own or [
-            field for field in hidden if field == spec.person or is_own_id_of_person(field)
+    tables = policy.dataset.private_tables if withdrawn else {}
+    marked = _former_people(policy, marks)
+    # All tables' people are one set of ids. The first lists of withdrawn people had no marks.
+    is_same_person = not kinds or any(spec.person in marked[name] for name, spec in tables.items())
+    for name, spec in tables.items():
+        hidden = {field: column.type for field, column in spec.columns.items() if column.forbidden}
+        own = marked[name] or [
+            one for one in hidden if is_same_person and spec.person in (one, None)
         ]
-        if not (spec.belongs_to or any(hidden[one].type in kinds or not kinds for one in own)):
+        if not (spec.belongs_to or any(hidden[one] in kinds or not kinds for one in own)):
             raise InputError(
                 f"`liop fold --without` took people out, and {name} has no forbidden column "
                 f"{f'of type {kinds[0]} ' if kinds else ''}that would show them. Keep their id as "
@@ -171,11 +193,11 @@ def _rows_with_their_ids(
     people: Pseudonyms, tables: Mapping[str, Rows], policy: Policy
 ) -> dict[str, NDArray[np.bool_]]:
     """A later policy may name another person or none, and still store the ids."""
-    found = {}
+    found, former = {}, _former_people(policy, people)
     for name, table in tables.items():
         spec = policy.tables[name]
         for field in (field for field, column in spec.columns.items() if column.forbidden):
-            was_person = field != spec.person and _mark_of(name, field) in people
+            was_person = field != spec.person and field in former[name]
             if person_array(spec) and not was_person:
                 continue
             if (rows := np.isin(pseudonyms_in(table, field), people)).any():

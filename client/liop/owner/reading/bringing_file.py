@@ -1,7 +1,9 @@
 """Which of a SELECT's files brings a table's rows. The others are lists."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from liop.key_columns import whose_column
 from liop.owner.reading.across_rows import Node, all_nodes, is_query, own_nodes, parsed_or_none
@@ -16,19 +18,23 @@ def bringing_file(files: Mapping[str, Path], spec: TableSpec, options: SourceOpt
     """By its stem in lower case. It is judged on all rows, and where in doubt there is none."""
     with connect() as database:
         query = parsed_or_none(database, options.select or "")
-        joined = list(_joined(query.get("from_table", {}))) if query else []
         if not query or any(map(is_query, own_nodes(query.get("select_list", [])))):
             return None
+        steps = {one["key"].lower(): one["value"]["query_node"] for one in query["cte_map"]["map"]}
+        listed = files.keys() - steps.keys()
+        joined = list(_joined(query.get("from_table", {})))
+        if len(joined) == 1:  # the others stand only in conditions
+            return _only_file(joined[0], steps, listed)
         aliases = {(one.get("alias") or _stem(one)).lower(): _stem(one) for one in joined}
-        steps = {entry["key"].lower() for entry in query["cte_map"]["map"]}
-        is_plain = bool(joined) and set(aliases.values()) <= files.keys() - steps
-        if is_plain and len(joined) == 1:  # the others stand only in conditions
-            return _stem(joined[0])
         opened = open_tables(database, [*files.values()], options, empty_lookups=True)
-        stems = set(aliases.values()) if is_plain else files.keys()
+        stems = listed & {*aliases.values()}
         sources = {stem.lower(): one for stem, one in opened.items() if stem.lower() in stems}
         names = {stem: set(map(folded, source.names)) for stem, source in sources.items()}
         person = folded(whose_column(spec) or "")
+        given = Counter(_holder(one, aliases, names) for one in _selected(query, spec, person))
+        if not stems >= {*aliases.values()}:  # some are subqueries, whose files may give columns
+            return next(iter(given)) if len(given) == 1 else None
+        del given[None]
         groups = list(_compared(query, person))
         tied, compared = _tied_to(person, groups), set().union(*groups)
         many = {
@@ -36,10 +42,28 @@ def bringing_file(files: Mapping[str, Path], spec: TableSpec, options: SourceOpt
             for stem, source in sources.items()
             if _repeats_all(database, source, tied & names[stem] or compared)
         }
-    givers = _givers(query, aliases, names, spec, person) if is_plain else set()
     with_person = {stem for stem in names if tied & names[stem]}
-    likely = many or (with_person if len(with_person) == 1 else givers)
-    return likely.pop() if len(likely) == 1 and likely <= (givers or likely) else None
+    likely = many or (with_person if len(with_person) == 1 else set(filter(None, given)))
+    if len(likely) != 1:
+        return None
+    (stem,), tested = likely, {_holder(one, aliases, names) for one in _tested(query)}
+    # A list of consents may repeat people too, with a row for each purpose.
+    is_list = len(with_person) > 1 and stem in tested and 2 * given[stem] <= given.total()
+    return stem if (given[stem] or not given) and not is_list else None
+
+
+def _only_file(table: Node, steps: Mapping[str, Node], files: set[str]) -> str | None:
+    """Through subqueries and named steps that each take rows from one table."""
+    stem = _stem(table)
+    inner = table["subquery"]["node"] if table["type"] == "SUBQUERY" else steps.get(stem)
+    if inner is None:
+        return stem if stem in files else None
+    joined = list(_joined(inner.get("from_table", {})))
+    is_plain = not (
+        inner["cte_map"]["map"] or any(map(is_query, own_nodes(inner.get("select_list", []))))
+    )
+    others = {name: step for name, step in steps.items() if name != stem}
+    return _only_file(joined[0], others, files) if is_plain and len(joined) == 1 else None
 
 
 def _joined(table: Node) -> Iterator[Node]:
@@ -62,28 +86,39 @@ def _repeats_all(database: Database, source: Source, keys: set[str]) -> bool:
     return not own or bool(source.run(database, f"SELECT {tests} FROM ({source.query})")[0][0])
 
 
-def _givers(
-    query: Node,
-    aliases: Mapping[str, str],
-    names: Mapping[str, set[str]],
-    spec: TableSpec,
-    person: str,
-) -> set[str]:
-    """The files from which a column other than the person's is selected."""
-    selected = []
+def _selected(query: Node, spec: TableSpec, person: str) -> Iterator[list[str]]:
+    """The names of the columns that it takes, but for the person's."""
     for node in own_nodes(query["select_list"]):
-        if node["type"] == "COLUMN_REF":
-            selected.append(node["column_names"])
-        elif node["type"] == "STAR":
-            selected += [[*filter(None, [node["relation_name"]]), name] for name in spec.columns]
-    found = set()
-    for *alias, name in selected:
-        holders = [stem for stem, own in names.items() if folded(name) in own]
-        if alias:
-            holders = [stem for stem in holders if stem == aliases.get(alias[-1].lower())]
-        if len(holders) == 1 and folded(name) != person:
-            found.add(holders[0])
-    return found
+        own = [node["column_names"]] if node["type"] == "COLUMN_REF" else []
+        if node["type"] == "STAR":
+            own = [[*filter(None, [node["relation_name"]]), name] for name in spec.columns]
+        yield from (one for one in own if folded(one[-1]) != person)
+
+
+def _tested(query: Node) -> Iterator[list[str]]:
+    """The names of the columns that choose rows, other than by an equality of two columns."""
+    conditions = [
+        query["where_clause"],
+        *(one.get("condition") for one in own_nodes([query["from_table"]])),
+    ]
+    equal = (one for one in own_nodes(conditions) if one["type"] == "COMPARE_EQUAL")
+    keys = [key for one in equal if len(own := _columns_in([one])) > 1 for key in own]
+    return (one["column_names"] for one in _columns_in(conditions) if one not in keys)
+
+
+def _columns_in(nodes: list[Any]) -> list[Node]:
+    return [one for one in own_nodes(nodes) if one["type"] == "COLUMN_REF"]
+
+
+def _holder(
+    column: list[str], aliases: Mapping[str, str], names: Mapping[str, set[str]]
+) -> str | None:
+    """The file that a column is from, if that is plain."""
+    *alias, name = column
+    holders = [stem for stem, own in names.items() if folded(name) in own]
+    if alias:
+        holders = [stem for stem in holders if stem == aliases.get(alias[-1].lower())]
+    return holders[0] if len(holders) == 1 else None
 
 
 def _compared(query: Node, person: str) -> Iterator[set[str]]:
@@ -91,7 +126,7 @@ def _compared(query: Node, person: str) -> Iterator[set[str]]:
     for node in all_nodes(query):
         yield from ({folded(name)} for name in node.get("using_columns", ()))
         if node["type"] == "COMPARE_EQUAL" or folded(node.get("alias", "")) == person != "":
-            named = [one for one in own_nodes([node]) if one["type"] == "COLUMN_REF"]
+            named = _columns_in([node])
             own = {folded(one["column_names"][-1]) for one in named} | {folded(node["alias"])}
             yield from [own - {""}] if len(named) > 1 or node["alias"] else ()
 
