@@ -177,6 +177,32 @@ def test_the_owner_is_asked_where_it_would():
         liop.draft_policy(rows)
 
 
+def test_a_later_marker_blanks_nothing_that_the_select_gives_that_name():
+    select = "SELECT patient_id, land AS smokes FROM data"
+    assert "NA" not in later_reading(smokers(), select)["smokes"]
+
+
+def test_one_persons_many_numbers_do_not_turn_dates_into_identifiers():
+    rows = [
+        {"patient_id": f"P{n}", "seen": f"2024{n % 12 + 1:02}{n % 28 + 1:02}"} for n in range(80)
+    ]
+    assert tomllib.loads(liop.draft_policy(rows))["columns"]["seen"]["type"] == "date"
+    with pytest.raises(liop.InputError, match="nearly all people have dates"):
+        liop.draft_policy(rows + [{"patient_id": "Q", "seen": "99999999"}] * 30)
+
+
+def test_a_table_that_was_drafted_as_public_cannot_be_made_private(tmp_path):
+    data = {"patients": smokers(), "claims": [{"who": f"P{n}", "cost": n} for n in range(9)]}
+    text = liop.draft_policy(data, public=["claims"])
+    (policy := tmp_path / "policy.toml").write_text(
+        text.replace("public = true", 'person = "who"\nmax_rows = 99').replace(
+            "\nwho = {", '\nwho = { type = "text", tier = "forbidden" }\nunused = {', 1
+        )
+    )
+    with pytest.raises(liop.InputError, match="drawn to hide 'nobody'"):
+        liop.seal(data, policy, liop.SecretKey.generate(), tmp_path / "bundle")
+
+
 def texts(data, select=None):
     with connect() as database:
         source = open_source(database, data, liop.SourceOptions(select=select), {}, private=True)
@@ -218,3 +244,20 @@ def test_nor_a_fraction_that_a_select_makes_text_of():
     options = liop.SourceOptions(select="SELECT patient_id, grade::TEXT AS grade_code FROM data")
     with pytest.raises(liop.InputError, match="changes the SELECT's result for the other rows"):
         liop.draft_policy(rows, options=options)
+
+
+@pytest.mark.parametrize(
+    ("first", "other"),
+    [
+        ("alice@example.org,many,HIV", "u{}@example.org"),
+        ("P1000,many,HIV", "P{}"),
+        ("Alice Moreau,many,HIV", "John Doe"),
+        ("Zed,>89,HIV", "Kim"),
+        ("Zed,Refused,HIV", "Kim"),
+    ],
+)
+def test_an_unusual_first_person_does_not_pass_for_the_header(tmp_path, first, other):
+    rows = (f"{other.format(n)},{20 + n},Flu\n" for n in range(40))
+    (file := tmp_path / "people.csv").write_text("".join([first, "\n", *rows]))
+    with pytest.raises(liop.InputError, match="could be a header or data"):
+        liop.draft_policy(file, each_row_is_one_person=True)

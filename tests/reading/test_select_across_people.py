@@ -344,3 +344,64 @@ def test_the_table_of_people_is_joined_by_the_person_alone(tmp_path, stem):
     assert billed(tmp_path, select + "patient_id", 'person = "patient_id"', stem) == 120
     with pytest.raises(liop.InputError, match="go by the person"):
         billed(tmp_path, select + "referrer", 'person = "patient_id"', stem)
+
+
+def cohort(tmp_path):
+    """Sixty patients in three wards, of whom 45 have stays."""
+    texts = {
+        "patients": ("patient_id,ward", [f"P{n},{n % 3}" for n in range(60)]),
+        "stays": ("patient_id,stay,ward,x", [f"P{n % 45},{n},{n % 3},{n}" for n in range(90)]),
+        "labs": ("patient_id,stay,y", [f"{f'P{n % 45}' * (n > 3)},{n},1" for n in range(90)]),
+        "wards": ("ward,label", ["0,East", "1,West", "2,North"]),
+        "ids": ("patient_id,study_id", [f"P{n},P{59 - n}" for n in range(60)]),
+        "notes": ("patient_id,y", [f"Patient/P{n},1" for n in range(60)]),
+    }
+    for name, (header, lines) in texts.items():
+        (tmp_path / f"{name}.csv").write_text("\n".join([header, *lines, ""]))
+    return lambda select: [tmp_path / f"{name}.csv" for name in texts if f" {name}" in select]
+
+
+SUMMARY = "SELECT p.patient_id, x FROM patients p LEFT JOIN ({}) s ON s.patient_id = p.patient_id"
+
+
+@pytest.mark.parametrize(
+    ("select", "person"),
+    [
+        (SUMMARY.format("SELECT patient_id, max(x) AS x FROM stays GROUP BY ALL"), None),
+        (SUMMARY.format("SELECT DISTINCT patient_id, 1 AS x FROM stays"), None),
+        (
+            "SELECT patient_id, label, sum(x) AS x FROM patients p JOIN stays USING (patient_id) "
+            "JOIN wards w ON w.ward = p.ward GROUP BY patient_id, label",
+            None,
+        ),
+        ("SELECT study_id AS patient_id, x FROM stays JOIN ids USING (patient_id)", "patient_id"),
+        ("SELECT s.patient_id, y FROM stays s JOIN labs USING (stay)", "patient_id"),
+        (
+            "SELECT p.patient_id, y FROM patients p JOIN notes n "
+            "ON n.patient_id = 'Patient/' || p.patient_id",
+            "patient_id",
+        ),
+    ],
+)
+def test_ordinary_cohorts_are_drafted(tmp_path, select, person):
+    whose = {"person": person} if person else {"each_row_is_one_person": True}
+    options = liop.SourceOptions(select=select)
+    assert "[draft]" in liop.draft_policy(cohort(tmp_path)(select), options=options, **whose)
+
+
+@pytest.mark.parametrize("whose", [{"person": "patient_id"}, {"each_row_is_one_person": True}])
+def test_nothing_is_drafted_through_a_select_that_mixes_people(tmp_path, whose):
+    select = "SELECT p.patient_id, x FROM patients p LEFT JOIN stays s ON s.stay = p.ward"
+    with pytest.raises(liop.InputError, match="go by the person"):
+        liop.draft_policy(
+            cohort(tmp_path)(select), options=liop.SourceOptions(select=select), **whose
+        )
+
+
+@pytest.mark.parametrize("name", ["subject_id", "whom"])
+def test_a_file_may_call_the_person_otherwise(tmp_path, name):
+    (tmp_path / "cases.csv").write_text(f"{name},unit\nP1,1\nP2,2\n")
+    select = "SELECT patient_id, ward IN (SELECT unit FROM cases) AS near FROM patients"
+    files = [*cohort(tmp_path)(select), tmp_path / "cases.csv"]
+    with pytest.raises(liop.InputError, match=f"patients.patient_id, cases.{name}"):
+        liop.draft_policy(files, options=liop.SourceOptions(select=select), person="patient_id")

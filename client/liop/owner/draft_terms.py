@@ -14,7 +14,7 @@ def protected(table: Mapping[str, Any]) -> str:
     """Whose its rows are, from a table's keys."""
     if link := table.get("belongs_to"):
         return f"{link['key']} in {link['table']}"
-    return str(table.get("person", "each row"))
+    return "nobody" if table.get("public") else str(table.get("person", "each row"))
 
 
 def require_terms_kept(policy: Policy) -> None:
@@ -25,7 +25,8 @@ def require_terms_kept(policy: Policy) -> None:
         now = protected(msgspec.to_builtins(spec))
         # A table that was renamed must still have people whom the draft hid.
         drawn = [draft.people[name]] if name in draft.people else [*draft.people.values()]
-        is_renamed = len(draft.people.keys() - policy.tables.keys()) > 0
+        gone = draft.people.keys() - policy.tables.keys()
+        is_renamed = any(draft.people[one] != "nobody" for one in gone)
         if (name in draft.people or is_renamed) and now not in drawn:
             raise InputError(
                 f"the dictionary of {name} was drawn to hide {drawn[0]!r}, and its "

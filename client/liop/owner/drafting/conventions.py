@@ -9,9 +9,11 @@ from liop.owner.drafting.column_types import NEARLY_DATE
 from liop.owner.drafting.crowd import Crowd
 from liop.owner.drafting.doubts import questions
 from liop.owner.drafting.told import Told
-from liop.owner.reading.database import literal, literals
+from liop.owner.reading.across_rows import all_nodes, parsed_or_none
+from liop.owner.reading.database import connect, literal, literals
 from liop.owner.reading.delimited import DelimitedText
 from liop.owner.reading.options import SourceOptions
+from liop.owner.reading.source import folded
 from liop.owner.reading.spellings import (
     DOUBTFUL_MARKERS,
     SURE_MARKERS,
@@ -48,6 +50,7 @@ _CLOCKS = {"unix": (6.3e8, 2.6e9), "unix_ms": (6.3e11, 2.6e12)}
 _NUMBER_FLAGS = "--decimal-comma or --no-decimal-comma, and --thousands"
 _UNMARKED = "NOT is_marker"
 _TWO_CAPITALS = matches("value", "[A-Z][A-Z]")
+_ABBREVIATED = 0.87  # no round share, at which many a table would lie within one person
 _FRACTION = matches("cell", r"-?\d+\.\d+")
 _SEPARATED = "regexp_matches(digits, '[^0-9eE+-]')"
 
@@ -187,10 +190,20 @@ def later_gaps(crowd: Crowd, index: int, told: Told) -> dict[str, bool]:
     if crowd.source.own(told.options.missing_by_column, index) is not None:
         return {}
     found = _gaps(crowd, index, told)
-    is_abbreviated = crowd.part(index, _TWO_CAPITALS, _UNMARKED) >= MOST
-    usual = ("NaN", "nan") if is_abbreviated else ("NA", "NaN", "nan")
+    # Its marker would also blank a result of that name, which may come from another column.
+    is_remade = _has_alias(told.options.select or "", crowd.source.names[index])
+    may_be_value = is_remade or crowd.part(index, _TWO_CAPITALS, _UNMARKED) >= _ABBREVIATED
+    usual = ("NaN", "nan") if may_be_value else ("NA", "NaN", "nan")
     words = sorted(_unwritten(DOUBTFUL_MARKERS, told.options))
     return {word: found.get(word, word in usual) for word in words}
+
+
+def _has_alias(select: str, name: str) -> bool:
+    if not select:
+        return False
+    with connect() as database:
+        nodes = all_nodes(parsed_or_none(database, select) or {})
+        return any(folded(node.get("alias", "")) == folded(name) for node in nodes)
 
 
 def _require_words_kept(crowd: Crowd, doubtful: Mapping[str, Sequence[str]], told: Told) -> None:

@@ -20,13 +20,16 @@ from liop.owner.drafting.understanding import (
     require_every_person,
     understand_columns,
 )
+from liop.owner.reading import stored_options, whose
+from liop.owner.reading.across_rows import keeps_order
 from liop.owner.reading.database import connect
-from liop.owner.reading.opening import paths_of
+from liop.owner.reading.opening import open_source, paths_of
 from liop.owner.reading.options import Data, table_name
 from liop.owner.tables import TablesData, require_people_apart, table_for
 from liop_protocol import limits
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dataset import NAME
+from liop_protocol.stored.policy import Policy
 from liop_protocol.unmeasured.trusted.policy_text import parse_policy
 
 
@@ -81,7 +84,18 @@ def write_draft(
         }
     policy = parse_policy(text, "the draft")
     require_people_apart(policy, policy.tables)
+    for own in relations if private else ():
+        _try_select(policy, own, given[own])
     return DraftedPolicy(text, rows, _flat(notes), _flat({own: found[own].notes for own in tables}))
+
+
+def _try_select(policy: Policy, table: str, data: Data) -> None:
+    """As a seal does. What was drawn through one that mixes people must never be written."""
+    options = stored_options(policy, table)
+    if options.select and not keeps_order(options.select):
+        with connect() as database:
+            columns = policy.tables[table].columns
+            open_source(database, data, options, columns, private=True, whose=whose(policy, table))
 
 
 def _by_table(data: TablesData, told: Told) -> dict[str, Data]:

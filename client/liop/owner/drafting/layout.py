@@ -51,7 +51,7 @@ _REMARKS = {
     "person": "REVIEW: does this column say whose row it is? If not, draft again.",
     "belongs_to": "REVIEW: is each row the person's whose row it joins? If not, draft again.",
     "each_row_is_one_person": "REVIEW: if a person can have several rows, draft with --person.",
-    "public": "REVIEW: every analyst may read all of this table.",
+    "public": "REVIEW: every analyst may read all of this table. If not, draft again.",
     "max_rows": "The most rows that it may hold. It is padded to these, to hide their number.",
 }
 
@@ -77,7 +77,9 @@ def policy_text(
             "\n".join(_columns(prefix, table, relation, found[own])),
         ]
     cost: dict[str, object] = {"id": secrets.token_hex(16), "rho": noise.RHO, "delta": noise.DELTA}
-    whose = {own: _whose(tables[own], relation) for own, relation in relations.items()}
+    whose = {
+        own: _whose(one, relations.get(own)) or {"public": True} for own, one in tables.items()
+    }
     cost["people"] = {name if is_short else own: protected(keys) for own, keys in whose.items()}
     sections.append("\n".join([comment(_COST), "[draft]", *_keys(cost)]))
     sections.append(TOOLS[mode] + _ANY_LOGIC * unsafe_any_logic)

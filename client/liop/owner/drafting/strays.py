@@ -53,7 +53,14 @@ def _outvoted(table: "Opened", crowd: Crowd, index: int) -> str:
     """Asks if a few people's cells make text of numbers or dates, since rare text is forbidden."""
     cells, name = table.cells, table.cells.source.names[index]
     is_settled = cells.source.own(table.told_types, index) or names.is_identifier(name)
-    if is_settled or table.types[index].kind != "text":
+    kind = table.types[index].kind
+    may_be_dates = kind in ("integer", "decimal") and not (is_settled or names.is_label(name))
+    if may_be_dates and crowd.part(index, "year(moment) BETWEEN 1880 AND 2100") >= 0.9:
+        return (
+            f"{cells.source.label}, column {name!r}: nearly all people have dates here, and a few "
+            f"have many other numbers. Mend those, or give --type '{name}={kind}'"
+        )
+    if is_settled or kind != "text":
         return ""
     if _is_one_stray_among_yes_and_no(crowd, index):
         row = cells.share(index, YES_OR_NO).first_other_row or 0

@@ -79,7 +79,9 @@ class Sender:
                 rows = delivery.next_batch()
                 last_tries += not rows.more
                 for one in rivals if not rows.more and last_tries <= _TRIES_WITH_A_LOOK else ():
+                    start = time.monotonic()
                     one.check(chain, Read(delivery.tables))
+                    deadline += time.monotonic() - start
                 if (mark := self._send_to_the_end(chain, rows, delivery)) is None:
                     if time.monotonic() > deadline:
                         raise UnavailableError(

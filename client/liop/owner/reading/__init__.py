@@ -60,6 +60,8 @@ def stored_options(policy: "Policy", table: str) -> SourceOptions:
 def whose(policy: "Policy", table: str) -> Whose:
     spec, tables = policy.tables[table], policy.dataset.private_tables
     others = {
-        name.lower(): one.person for name, one in tables.items() if one.person and spec.person
+        name.lower(): one.person
+        for name, one in tables.items()
+        if one.person and spec.person and name != table
     }
     return Whose(whose_column(spec), others)

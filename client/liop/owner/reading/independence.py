@@ -5,7 +5,6 @@ the rows that are there, and is no proof.
 """
 
 import math
-import re
 from collections.abc import Mapping
 
 from liop.owner.reading.across_people import keys_of_people
@@ -13,17 +12,17 @@ from liop.owner.reading.across_rows import all_nodes, parsed, part_across_rows, 
 from liop.owner.reading.database import Database
 from liop.owner.reading.options import PickedByOrderError, Whose
 from liop.owner.reading.ordered_sums import with_ordered_sums
-from liop.owner.reading.origins import COMMON_NAMES, traced
+from liop.owner.reading.person_columns import person_columns, plain_id
 from liop.owner.reading.selected_files import File, digest, digest_of_select, run_select
 from liop.owner.reading.source import Source, folded
-from liop.owner.reading.spellings import as_id
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import Column
 
 _ALL_DIGITS = 12
 _IF_CHECKED = (
-    "If you have checked that no row depends on anybody else, set `unsafe_trust_select = true` "
-    "beside the `select`, or pass --unsafe-trust-select"
+    "A dictionary that was drawn through it may show somebody, so draft again. If you have "
+    "checked that no row depends on anybody else, set `unsafe_trust_select = true` beside the "
+    "`select`, or pass --unsafe-trust-select"
 )
 
 
@@ -50,9 +49,8 @@ def keep_apart(
         return
     if crosses_rows and not whose.column:
         _require_one_row_each(database, select, files)
-    if len(people := _person_columns(database, select, files, whose)) > 1:
-        whole = digest(database, result, dictionary, _ALL_DIGITS)
-        _refuse_mixing(database, ordered, files, people, whole, dictionary)
+    if len(people := person_columns(database, select, files, whose)) > 1:
+        _refuse_mixing(database, ordered, files, people, dictionary)
 
 
 def _refuse_chance(
@@ -101,57 +99,27 @@ def _require_one_row_each(database: Database, select: str, files: list[File]) ->
         )
 
 
-def _person_columns(
-    database: Database, select: str, files: list[File], whose: Whose
-) -> dict[str, int]:
-    """By file: the column that the SELECT takes for the person, or else one that is so named."""
-    taken = traced(parsed(database, select), whose.column).person_columns
-    namesakes = {folded(whose.column or ""), *(name for _, name in taken)} - {"", *COMMON_NAMES}
-    found = {}
-    for file in files:
-        stem, names = file.name.lower(), list(map(folded, file.source.names))
-        # As `id` in `patients` is, beside a `patient_id`.
-        one_of_them = re.compile(re.escape(folded(stem).removesuffix("s")) + "(id)?")
-        choices = [
-            *(name for name in names if (stem, name) in taken),
-            *([folded(whose.in_files[stem])] if stem in whose.in_files else []),
-            *sorted(namesakes),
-            *["id"] * any(map(one_of_them.fullmatch, namesakes)),
-        ]
-        if places := [names.index(name) for name in choices if name in names]:
-            found[file.name] = places[0]
-    return found
-
-
 def _refuse_mixing(
     database: Database,
     select: str,
     files: list[File],
-    people: Mapping[str, int],
-    whole: tuple[int, ...],
+    people: Mapping[File, int],
     dictionary: Mapping[str, Column],
 ) -> None:
-    """Each half of the people, with the others absent, must get the rows that they get now."""
-    halves = []
-    for half in (0, 1):
+    """Each half of the people, with the others absent, must get the rows that they get together."""
+
+    def digest_of(halves: str) -> tuple[int, ...]:
         for file in files:
-            own = f"{_half(people[file.name])} = {half}" if file.name in people else "true"
+            own = "true"
+            if (index := people.get(file)) is not None:
+                own = f"c{index} IS NOT NULL AND hash({plain_id(index)}) % 2 IN ({halves})"
             file.show(database, where=own)
-        halves.append(digest_of_select(database, select, files, dictionary, _ALL_DIGITS) or ())
-    if tuple(map(sum, zip(*halves, strict=False))) != whole:
-        named = ", ".join(
-            f"{one.name}.{one.source.names[people[one.name]]}"
-            for one in files
-            if one.name in people
-        )
+        return digest_of_select(database, select, files, dictionary, _ALL_DIGITS) or (0, 0)
+
+    if tuple(map(sum, zip(digest_of("0"), digest_of("1"), strict=True))) != digest_of("0, 1"):
+        named = (f"{one.name}.{one.source.names[people[one]]}" for one in files if one in people)
         raise InputError(
             "the SELECT gives some people other rows when others are absent, which voids a private "
-            f"tool's guarantee. Make each join and subquery go by the person ({named}). "
+            f"tool's guarantee. Make each join and subquery go by the person ({', '.join(named)}). "
             + _IF_CHECKED
         )
-
-
-def _half(index: int) -> str:
-    """By what an id keeps through the casts, trims and changes of case that may join it."""
-    plain = f"regexp_replace(lower({as_id(f'trim(c{index})')}), '[^\\pL1-9]', '', 'g')"
-    return f"hash({plain}) % 2"

@@ -74,6 +74,7 @@ class Trace:
         self._group_keys = _Origins()
         # By a node's id, whether it is the person in every use of its query.
         self._is_person: dict[int, bool] = {}
+        self._joins: list[_Origins] = []  # equalities that hold only where an outer join matches
         self._meanings: dict[int, _Origins] = {}
 
     @property
@@ -92,6 +93,8 @@ class Trace:
     def columns_behind(self, node: Node) -> set[tuple[str, str]]:
         """Files and names, of the columns that it is, equals or is worked out from alone."""
         found = self._with_links(self._with_links(self._meanings.get(id(node), set())))
+        for _ in self._joins:
+            found = self._with_links(found.union(*(tie for tie in self._joins if tie & found)))
         return {(reading.file, name) for reading, name in found}
 
     def _with_links(self, found: _Origins) -> _Origins:
@@ -190,6 +193,7 @@ class Trace:
         ]
         ties += [origins for _, origins in shared]
         if node["join_type"] != "INNER":
+            self._joins += ties
             # Rows stay although the condition fails, so it cannot tie two tables of one side.
             ties = [
                 tie

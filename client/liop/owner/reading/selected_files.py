@@ -18,7 +18,7 @@ from liop_protocol.stored.dictionary import Column, ColumnType
 LABEL = "the result of the SELECT"
 
 
-@dataclass
+@dataclass(eq=False)
 class File:
     name: str
     source: Source
