@@ -525,3 +525,20 @@ def test_a_feed_that_is_alone_reads_the_table_once(node, feed, monkeypatch):
         for host in range(3, 7):
             one.append(readings(host, first_host=host))
     assert len(reads) == 1
+
+
+def test_a_stream_sees_another_feeds_rows_though_they_have_no_id(tmp_path):
+    policy = parse_policy(
+        PRIVATE.replace('person = "host"', "each_row_is_one_person = true")
+        + '[columns]\nage = { type = "integer" }'
+    )
+    sealed, own, others = ([{"age": n} for n in range(first, first + 50)] for first in (0, 50, 100))
+    with (
+        SimulatedNode(sealed, policy, tmp_path) as node,
+        liop.Feed(node.owner_profile) as one,
+        liop.Feed(node.owner_profile) as other,
+    ):
+        one.append(own)
+        other.append(others)
+        with pytest.raises(liop.InputError, match="already has 50 of these 50"):
+            one.append(others)

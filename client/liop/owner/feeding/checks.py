@@ -62,9 +62,7 @@ class Checker:
             if is_private:
                 schedule.wait_out(start, schedule.LEAST_COMPARING_SECONDS + seconds)
 
-        # Rows without an id show a repeat only in runs, which is not worth reading the table for.
-        has_ids = any(in_service.id_columns(self.policy(), name).values())
-        rivals = Rivals(chain, look_again) if has_ids else None
+        rivals = Rivals(chain, look_again)
         known = later_rows.KnownRows(served, self.policy(), name)
 
         def check(read: Read) -> None:

@@ -58,7 +58,7 @@ class KnownRows:
 
     def take_in_again(self, new: Rows) -> None:
         """After the table was read anew, while these rows were on their way."""
-        self._refuse(self._finding(self._marks(new), by_runs=False), new)
+        self._refuse(self._finding(self._marks(new)), new)
         self._unsorted.append(new)
 
     def refuse_any_known(self, part: Rows) -> None:
