@@ -236,3 +236,24 @@ def test_a_gap_in_one_file_does_not_take_a_value_from_another(tmp_path):
     assert '"None"' not in draft("7").split("[columns]")[0]
     with pytest.raises(liop.InputError, match="None seems to be a value here"):
         draft("None")
+
+
+def test_one_person_does_not_decide_whose_ids_are_sought(tmp_path):
+    people = [[f"P{n:04}"] for n in range(200)]
+    spouses = ([f"P{n:04}", f"P{n + 100:04}" * (n < 100)] for n in range(200))
+    tables = {
+        "patients": [["person_id"], *people[:100]],
+        "visits": [["person_id", "spouse"], *spouses],
+    }
+    alone = without_noise(tmp_path, tables, {})
+    assert alone
+    assert without_noise(tmp_path, tables, {"patients": [[EXTRA]] * 2}) == alone
+
+
+def test_a_hidden_type_decides_no_other_columns_tier(tmp_path):
+    rows = ([f"P{n}", f"{2002 + n % 5}-0{1 + n % 9}-1{n % 10}", 44001 + 3 * n] for n in range(200))
+    tables = {"visits": [["patient_id", "x", "y"], *rows]}
+    flags = {"options": liop.SourceOptions(date_format="excel"), "forbid": ["y"]}
+    alone = without_noise(tmp_path, tables, {}, **flags)
+    assert alone
+    assert without_noise(tmp_path, tables, {"visits": [[EXTRA, "2004-01-11", 5]]}, **flags) == alone

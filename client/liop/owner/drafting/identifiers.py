@@ -108,9 +108,9 @@ def is_named_birth_date(cells: Cells | Crowd, index: int) -> bool:
     return names.is_birth(cells.source.names[index]) and cells.part(index, dates) > 0.5
 
 
-def holds_birth_dates(crowd: Crowd, index: int, dated: list[int]) -> bool:
+def holds_birth_dates(crowd: Crowd, index: int, *, is_dated: bool) -> bool:
     """Whether it has one day for each person, long ago or before the other dates."""
-    if not _holds_dates(crowd, index, dated):
+    if not _holds_dates(crowd, index, is_dated=is_dated):
         return False
     if not (
         crowd.part(index, "moment::TIME = '00:00'") >= MOST and crowd.has_one_value_each(index)
@@ -120,16 +120,17 @@ def holds_birth_dates(crowd: Crowd, index: int, dated: list[int]) -> bool:
         is_wide = crowd.years((index, 0.1), (index, 0.9)).hold(lambda low, high: high - low >= 8)
         if is_wide and crowd.repeats(index, lambda values, _: values >= 5):
             return True
-    others = [n for n in crowd.cells.indexes if n != index and _holds_dates(crowd, n, dated)]
+    others = [n for n in crowd.cells.indexes if n != index and _holds_dates(crowd, n)]
     middles = [crowd.years((index, 0.5), (other, 0.5)) for other in others]
     return any(pair.hold(lambda own, other: own <= other - 12) for pair in middles) and all(
         pair.hold(lambda own, other: own <= other) for pair in middles
     )
 
 
-def _holds_dates(crowd: Crowd, index: int, dated: list[int]) -> bool:
-    """Not only if its type is `dated`: one stray cell takes that from a forbidden column."""
-    name = crowd.source.names[index]
-    may_count = index in dated or names.is_time(name) or names.is_birth(name)
+def _holds_dates(crowd: Crowd, index: int, *, is_dated: bool = False) -> bool:
+    """Not by another column's type, which one stray cell decides, and which may stay hidden."""
+    source, name = crowd.source, crowd.source.names[index]
+    has_format = source.own(source.options.date_format_by_column, index)
+    may_count = is_dated or has_format or names.is_time(name) or names.is_birth(name)
     is_date = "moment IS NOT NULL" + " AND (number IS NULL OR length(cell) = 8)" * (not may_count)
     return crowd.part(index, is_date) > 0.5

@@ -110,9 +110,9 @@ def _find_people(
         _refuse_own_people(table, found[table.name], anchors)
         if table.name not in persons:
             ask_about_person(found[table.name], crowds)
-    if told.person or names.is_table_of_people(anchors[0].table.name):
+    if told.person:
         return crowds
-    # The anchor is then only the table with most people, which one of them can decide.
+    # One person can decide which table is the anchor.
     return [
         (own.crowd, ColumnPlace(own.table, own.person))
         for own in found.values()

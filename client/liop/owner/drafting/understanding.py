@@ -140,11 +140,10 @@ def understand_columns(
     """`settled` has the columns that links or the owner's word explain."""
     cells = table.cells
     ask_about_types(table, settled)
-    dated = [n for n, typed in enumerate(table.types) if typed.kind in ("date", "timestamp")]
 
     def understand(index: int) -> UnderstoodColumn:
         typed, told = table.types[index], cells.source.own(table.told_types, index)
-        column = settled.get(index) or _column(crowd, index, typed, dated, told, private)
+        column = settled.get(index) or _column(crowd, index, typed, told, private)
         is_words = column.kind == "text" and column.is_open
         return _words(crowd, index, column, private) if is_words else column
 
@@ -289,7 +288,6 @@ def _column(
     crowd: Crowd,
     index: int,
     typed: Typed,
-    dated: list[int],
     declared: ColumnType | None,
     private: bool,
 ) -> UnderstoodColumn:
@@ -311,7 +309,7 @@ def _column(
         return UnderstoodColumn("text", "Its name suggests an identifier.")
     if (names.is_label(name) or names.is_free_text(name)) and counted.part(index, "true") < 0.5:
         return UnderstoodColumn("text")  # As if the one or two people had left it empty too.
-    if identifiers.holds_birth_dates(crowd, index, dated):
+    if identifiers.holds_birth_dates(crowd, index, is_dated=kind in ("date", "timestamp")):
         return _overruled(name, kind, "dates of birth")
     if kind in ("date", "timestamp"):
         return UnderstoodColumn(kind, note=typed.note)
