@@ -239,6 +239,10 @@ class SimulatedNode:
             (self.profile, kinds.PROFILE),
             (self.owner_profile, kinds.PROFILE),
         )
+        for path in (self.profile, self.owner_profile):
+            is_there = path.exists() and path.stat().st_size
+            if is_there and not liop.Profile.load(path).simulated_root_sha256:
+                raise InputError(f"{path} is for a real node, so give the state another folder")
         self.state.mkdir(parents=True, exist_ok=True, mode=0o700)
         lock = self._stack.enter_context((self.state / "lock").open("a"))
         try:

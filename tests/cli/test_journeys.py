@@ -177,6 +177,21 @@ def test_of_two_analysts_only_the_one_not_revoked_gets_answers(owners_folder):
         assert owner.export_counts()[public["second"]] == {"analyze": {"*": 2}}
 
 
+def test_a_simulation_leaves_a_real_nodes_profile_alone(owners_folder, tmp_path):
+    real = liop.Profile(
+        address="127.0.0.1:1",
+        dataset="ages",
+        owner_key=liop.SecretKey.generate().public,
+        images=({"pcr0": "ab" * 48},),
+    )
+    real.save(tmp_path / "owner.toml")
+    options = ["--policy", "policy.toml", "--listen", "127.0.0.1:0", "--state", tmp_path]
+    command = [sys.executable, "-m", "liop_cli", "sim", "ages.csv", *options]
+    ran = subprocess.run(command, cwd=owners_folder, capture_output=True, text=True)
+    assert (ran.returncode, "is for a real node" in ran.stderr) == (2, True)
+    assert liop.Profile.load(tmp_path / "owner.toml").images == real.images
+
+
 def test_killing_the_simulation_outright_still_ends_its_processes(owners_folder):
     options = ["--policy", "policy.toml", "--listen", "127.0.0.1:0", "--state", "state"]
     command = [sys.executable, "-m", "liop_cli", "sim", "ages.csv", *options]
