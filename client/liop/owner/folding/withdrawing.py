@@ -61,7 +61,7 @@ class Withdrawal:
         self._path, self._lines, self._people = path, np.array(list(ids)), np.array(spelled)
         self._earlier = np.frombuffer(earlier, "<u8")
         self._is_known = np.isin(self._people, self._earlier)
-        self._dropped = Counter[str]()
+        self._dropped, self._is_screened = Counter[str](), policy.has_mode("screened")
         people = ((name, spec.person) for name, spec in policy.tables.items() if spec.person)
         marks = [_mark_of(table, column) for own, column in people for table in (own, _ANY_TABLE)]
         marks += map(_mark_of_type, columns)
@@ -94,10 +94,10 @@ class Withdrawal:
         everybody = np.union1d(self._earlier, self._people[self._is_known])
         _require_room(np.setdiff1d(everybody, self._columns).size)
         notes = [f"{name} loses {count:,} rows" for name, count in self._dropped.items()]
-        return np.union1d(everybody, self._columns).tobytes(), [
-            *notes,
-            "remove these people from your own files too",
-        ]
+        notes.append("remove these people from your own files too")
+        if self._is_screened:
+            notes.append("a screened tool's totals before and after this differ by their values")
+        return np.union1d(everybody, self._columns).tobytes(), notes
 
 
 def _mark_of(table: str, column: str) -> np.uint64:
