@@ -51,3 +51,10 @@ def test_the_memory_of_format_3_holds_a_seal_a_chain_and_an_issuer(tmp_path):
     assert keys.issuers == {"https://a.example": {"urn:liop:mesh:api": "corp"}}
     assert (seals.highest_version, seals.fallbacks) == (1798753652800, {"tiny": {"select": ""}})
     assert seals.withdrawn == bytes(range(1, 17))
+
+
+def test_the_memory_of_format_4_holds_a_draft_that_was_served(tmp_path):
+    for sample in (V1 / "owner.key", ROOT / "tests/samples/memory-4/owner.key.ledgers"):
+        shutil.copy(sample, tmp_path)
+    memory = LedgerMemory(liop.load_key(tmp_path / "owner.key"), simulated=True)
+    assert memory.recall("readings").drafts == ("1" * 32,)

@@ -36,9 +36,8 @@ def test_a_draft_that_was_never_unlocked_is_charged_with_the_next(tmp_path, forg
     with live_node(tmp_path / "state", drafted("1")) as node:
 
         def seal(digit, output, **options):
-            return liop.seal(
-                readings(1), drafted(digit), node.owner_key, output, **options
-            ).warnings
+            sealing = readings(1), drafted(digit), node.owner_key, output
+            return liop.seal(*sealing, unsafe_new_draft=True, **options).warnings
 
         assert not any("drafts" in one for one in seal("2", tmp_path / "handed-over.liop"))
         warnings = seal("3", node.bundle, unsafe_forget_drafts=forget)
@@ -46,6 +45,18 @@ def test_a_draft_that_was_never_unlocked_is_charged_with_the_next(tmp_path, forg
         node.unlock()
         assert charged(node) == wanted
         assert not any("drafts" in one for one in seal("3", node.bundle))
+
+
+def test_a_dataset_that_was_served_takes_a_new_draft_only_by_a_flag(tmp_path):
+    with live_node(tmp_path / "state", drafted("1")) as node:
+        for output in (node.bundle, tmp_path / "elsewhere.liop"):
+            with pytest.raises(liop.InputError, match="rho of 0.05 is left.*--unsafe-new-draft"):
+                liop.seal(readings(1), drafted("2"), node.owner_key, output)
+            liop.seal(readings(1), drafted("1"), node.owner_key, output)
+        liop.seal(readings(1), drafted("2"), node.owner_key, node.bundle, unsafe_new_draft=True)
+        node.unlock()
+        for digit in "12":
+            liop.seal(readings(1), drafted(digit), node.owner_key, tmp_path / digit)
 
 
 def test_renaming_the_dataset_or_copying_the_key_loses_no_draft(tmp_path):

@@ -59,6 +59,7 @@ def _fold(arguments: Namespace) -> None:
             drop_fed_values=arguments.drop_fed_values,
             without=arguments.without,
             unsafe_forget_withdrawn=arguments.unsafe_forget_withdrawn,
+            unsafe_new_draft=arguments.unsafe_new_draft,
             unsafe_ignore_changed_files=arguments.unsafe_ignore_changed_files,
         )
     report_sealed(sealed, as_json=arguments.json)

@@ -72,6 +72,11 @@ def add_bundle_arguments(parser: ArgumentParser) -> None:
         action="store_true",
         help="let in again everybody whom `liop fold --without` took out",
     )
+    add(
+        "--unsafe-new-draft",
+        action="store_true",
+        help="seal a new draft of a dataset that has been in service, whatever budget is left",
+    )
 
 
 def add_shards_argument(parser: ArgumentParser, default: int | None = 1) -> None:
@@ -98,6 +103,7 @@ def _seal(arguments: Namespace) -> None:
             drop_fed_rows=arguments.drop_fed_rows,
             drop_fed_values=arguments.drop_fed_values,
             unsafe_forget_withdrawn=arguments.unsafe_forget_withdrawn,
+            unsafe_new_draft=arguments.unsafe_new_draft,
             shards=arguments.shards,
             unsafe_forget_drafts=arguments.unsafe_forget_drafts,
             unsafe_forget_options=arguments.unsafe_forget_options,

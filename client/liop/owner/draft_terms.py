@@ -5,7 +5,9 @@ from typing import Any
 
 import msgspec
 
+from liop.owner.ledger_memory import LedgerMemory
 from liop_protocol.errors import InputError
+from liop_protocol.stored.manifest import Manifest
 from liop_protocol.stored.policy import Draft, Policy
 from liop_protocol.zcdp import epsilon_for
 
@@ -38,6 +40,20 @@ def require_terms_kept(policy: Policy) -> None:
         raise InputError(
             f"drawing the dictionary cost epsilon {spent:.2f}, which is more than "
             "`budget.epsilon`. Raise that, or declare the dictionary yourself and remove [draft]"
+        )
+
+
+def refuse_new_draft(policy: Policy, memory: LedgerMemory, previous: Manifest | None) -> None:
+    """A seal cannot see what is left, and a bundle shows its dictionary before any node does."""
+    known = memory.recall(policy.dataset.name)
+    if not (policy.draft and policy.has_mode("private") and known and (known.drafts or previous)):
+        return  # an earlier release did not record which drafts it served
+    sealed = [*memory.sealed_drafts(policy.dataset), previous and previous.draft]
+    if policy.draft.id not in {*known.drafts, *(one.id for one in sealed if one)}:
+        raise InputError(
+            f"{policy.dataset.name} has been in service, and this new draft would be charged even "
+            "if that passes `budget.epsilon`. Edit the policy that is in service; or see with "
+            f"`liop budget` that a rho of {policy.draft.rho:g} is left, and pass --unsafe-new-draft"
         )
 
 

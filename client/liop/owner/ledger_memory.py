@@ -53,6 +53,7 @@ class Remembered(Record, frozen=True, kw_only=True):
     # These are from format 3 on.
     account_keys: AccountKeys | None = None
     sent_files: tuple[str, ...] = ()  # see feeding/sent_files.py
+    drafts: tuple[str, ...] = ()  # the ids of those that were in service, from format 4 on
 
 
 class Seals(Record, frozen=True):
@@ -71,7 +72,7 @@ class SealedDraft(Record, frozen=True):
 
 
 class _File(Record, frozen=True):
-    liop_ledgers: Literal[1, 2, 3]
+    liop_ledgers: Literal[1, 2, 3, 4]
     # All are by the owner's public key, then by the dataset's name.
     owners: dict[str, dict[str, Remembered]]
     # Until that version, or a later one, is seen in service. Format 1 has none.
@@ -311,6 +312,7 @@ def _names(manifest: Manifest) -> Remembered:
         columns=_columns(manifest.dataset),
         fields=_fields(manifest),
         screened_tools=_screened_tools(manifest),
+        drafts=(manifest.draft.id,) if manifest.draft else (),
     )
 
 
@@ -354,6 +356,7 @@ def _merged(old: Remembered | None, new: Remembered) -> Remembered:
         published=published,
         revoked=revoked,
         fed=fed,
+        drafts=tuple(dict.fromkeys((*old.drafts, *new.drafts))),
         sent_files=tuple(dict.fromkeys((*old.sent_files, *new.sent_files)))[-_MOST_SENT_FILES:],
         fields=new.fields or old.fields,  # their counts outlast a time with no screened tool
         account_keys=new.account_keys or old.account_keys,
@@ -379,8 +382,12 @@ def _read(path: Path) -> _File:
 
 
 def _encoded(file: _File) -> bytes:
-    datasets = (one for own in file.owners.values() for one in own.values())
-    is_newest = any(one.account_keys or one.sent_files for one in datasets)
-    version = 3 if file.seals or is_newest else 2 if file.drafts else 1
+    datasets = [one for own in file.owners.values() for one in own.values()]
+    needs = {
+        2: file.drafts,
+        3: file.seals or any(one.account_keys or one.sent_files for one in datasets),
+        4: any(one.drafts for one in datasets),
+    }
+    version = max((number for number, is_needed in needs.items() if is_needed), default=1)
     oldest = msgspec.structs.replace(file, liop_ledgers=version)
     return msgspec.json.format(msgspec.json.encode(oldest)) + b"\n"

@@ -20,7 +20,7 @@ from liop.disk.key_file import as_key
 from liop.disk.outputs import check, replacing
 from liop.owner import kept_bundles
 from liop.owner.bundling import as_sealed, seal_bundle
-from liop.owner.draft_terms import charging_warning, require_terms_kept, uncharged
+from liop.owner.draft_terms import charging_warning, refuse_new_draft, require_terms_kept, uncharged
 from liop.owner.folders import read_folders
 from liop.owner.lapsing_options import Fallbacks, fallbacks, refuse_lapses, selects_in
 from liop.owner.ledger_memory import LedgerMemory
@@ -71,6 +71,7 @@ def seal(
     unsafe_forget_drafts: bool = False,
     unsafe_forget_options: bool = False,
     unsafe_forget_withdrawn: bool = False,
+    unsafe_new_draft: bool = False,
     simulated: bool = False,
 ) -> Sealed:
     """Seal files, rows or a data frame. On any error `output` stays as it was.
@@ -86,7 +87,8 @@ def seal(
 
     Earlier drafts that were sealed and never unlocked are charged with this bundle. If none of
     their bundles left your hands, `unsafe_forget_drafts` spares that. For a `simulated` node they
-    are remembered only beside the key.
+    are remembered only beside the key. Otherwise a new draft for a dataset that has been in
+    service takes `unsafe_new_draft`, since it may overdraw the budget.
 
     Leaving out the `select` or any of the `options` that the dataset's last seal had takes
     `unsafe_forget_options`. Sealing people whom `fold` took out takes `unsafe_forget_withdrawn`.
@@ -97,6 +99,8 @@ def seal(
     draft = _Draft(policy, owner, Path(output), version, aws_outputs, kms_key, simulated)
     if not drop_fed_rows:
         draft.require_own()
+    if not (unsafe_new_draft or simulated):
+        draft.require_known_draft()
     if unsafe_forget_withdrawn:
         draft.forget_withdrawn()
     draft.read_with(options, forgets=unsafe_forget_options)
@@ -202,6 +206,7 @@ def fold(
     without: PathLike | None = None,
     unsafe_ignore_changed_files: bool = False,
     unsafe_forget_withdrawn: bool = False,
+    unsafe_new_draft: bool = False,
 ) -> Sealed:
     """Seal the rows that a node serves, fed ones included. The other arguments are `seal`'s.
 
@@ -228,6 +233,8 @@ def fold(
     draft = _Draft(policy, owner, Path(output), version, aws_outputs, kms_key, simulated)
     if not drop_fed_rows:
         draft.require_own()
+    if not (unsafe_new_draft or simulated):
+        draft.require_known_draft()
     draft.add_folders([key or profile.key_file, aws_outputs, output, without])
     if unsafe_forget_withdrawn:
         draft.forget_withdrawn()
@@ -302,6 +309,9 @@ class _Draft(contextlib.ExitStack[None]):
                 f"{self._output} has another name or key, and may hold rows that were fed. To keep "
                 "them, name another file. To lose them, pass --drop-fed-rows"
             )
+
+    def require_known_draft(self) -> None:
+        refuse_new_draft(self._policy, self._memory, self.previous)
 
     def read_with(self, options: SourceOptions | None, *, forgets: bool) -> None:
         self._fallbacks = fallbacks(self._policy, options)
