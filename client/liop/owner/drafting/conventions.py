@@ -1,5 +1,6 @@
 """Learns how the files spell missing values, numbers and dates, unless one person would decide."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
@@ -191,19 +192,20 @@ def later_gaps(crowd: Crowd, index: int, told: Told) -> dict[str, bool]:
         return {}
     found = _gaps(crowd, index, told)
     # Its marker would also blank a result of that name, which may come from another column.
-    is_remade = _has_alias(told.options.select or "", crowd.source.names[index])
+    is_remade = folded(crowd.source.names[index]) in _aliases(told.options.select or "")
     may_be_value = is_remade or crowd.part(index, _TWO_CAPITALS, _UNMARKED) >= _ABBREVIATED
     usual = ("NaN", "nan") if may_be_value else ("NA", "NaN", "nan")
     words = sorted(_unwritten(DOUBTFUL_MARKERS, told.options))
     return {word: found.get(word, word in usual) for word in words}
 
 
-def _has_alias(select: str, name: str) -> bool:
+@functools.lru_cache(maxsize=1)
+def _aliases(select: str) -> frozenset[str]:
     if not select:
-        return False
+        return frozenset()
     with connect() as database:
         nodes = all_nodes(parsed_or_none(database, select) or {})
-        return any(folded(node.get("alias", "")) == folded(name) for node in nodes)
+        return frozenset(folded(node.get("alias", "")) for node in nodes)
 
 
 def _require_words_kept(crowd: Crowd, doubtful: Mapping[str, Sequence[str]], told: Told) -> None:
