@@ -13,7 +13,7 @@ from pathlib import Path
 
 import liop
 from benchmarks.starts import TAIL, compare, extend_ledger
-from liop.owner.sealing import bundle_header
+from liop.owner.bundle_files import bundle_header
 from liop_protocol import codec
 from liop_protocol.stored.batch import Batch, Mark, Rows, feed_key
 from liop_protocol.unmeasured.feed_folder import FOLDER_SUFFIX, batch_name

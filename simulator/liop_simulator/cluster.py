@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from liop.owner.sealing import bundle_header
+from liop.owner.bundle_files import bundle_header
 from liop_parent.cluster import key, require_dask
 from liop_protocol.errors import InputError
 from liop_simulator.node import POLL_SECONDS, START_SECONDS, SimulatedNode

@@ -15,8 +15,9 @@ import msgspec
 import liop
 from liop.disk import kinds, outputs
 from liop.disk.files import PathLike
+from liop.owner.bundle_files import bundle_header
 from liop.owner.ledger_memory import LedgerMemory, RewoundLedgerError
-from liop.owner.sealing import Sealed, bundle_header
+from liop.owner.pending_bundle import Sealed
 from liop.owner.tables import TablesData
 from liop_protocol.errors import InputError, LiopError
 from liop_protocol.stored.policy import Policy

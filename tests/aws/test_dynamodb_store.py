@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from liop.owner.bundle_files import bundle_header
 from liop.owner.publishing import read_outputs
-from liop.owner.sealing import bundle_header
 from liop_enclave.ledger.chain import Ledger
 from liop_enclave.network.aws import dynamodb
 from liop_enclave.network.aws.dynamodb import DynamoStore

@@ -7,7 +7,7 @@ import cbor2
 import pytest
 from botocore.exceptions import ClientError
 
-from liop.owner.sealing import bundle_header
+from liop.owner.bundle_files import bundle_header
 from liop_enclave.network.aws.kms import release_key
 from liop_enclave.network.https import Relay
 from liop_parent import outbound_tls as parent

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 import liop
 from liop.owner.ledger_memory import LedgerMemory
-from liop_protocol.stored.policy import Draft
+from liop_protocol.stored.policy import Draft, Tool
+from liop_simulator.node import SimulatedNode
 from tests.support.bundles import opened
 from tests.support.live import COLUMNS, PRIVATE, live_node, parse_policy, readings
 from tests.support.shared import ROOT
@@ -80,3 +81,48 @@ def test_the_frozen_bundle_and_memory_hold_a_draft_and_spare_rows(tmp_path):
     assert [draft.id[0] for draft in remembered] == ["1", "2"]
     assert bundle.secrets.spare_rows == {"readings": (318).to_bytes(2)}
     assert bundle.tables["readings"].rows == 3
+
+
+RENAMED = replace(drafted("2"), dataset=replace(POLICY.dataset, name="export_2"))
+SCREENED = replace(
+    drafted("2"), tools={"analyze": Tool(mode="screened", description="Approved logic.")}
+)
+
+
+@pytest.mark.parametrize("served", [drafted("1"), POLICY], ids=["drafted", "declared"])
+def test_no_detour_seals_a_new_draft_of_people_in_service(tmp_path, served):
+    with live_node(tmp_path / "state", served) as node:
+        for policy in (drafted("2"), RENAMED, SCREENED):
+            with pytest.raises(liop.InputError, match="readings.* in service.*--unsafe-new-draft"):
+                liop.seal(readings(1), policy, node.owner_key, tmp_path / "new.liop")
+        assert not (tmp_path / "new.liop").exists()
+
+
+@pytest.mark.parametrize("cost", [{"rho": 0.4}, {"rho": 0.01, "delta": 4e-8}])
+def test_drafts_before_any_service_cannot_add_up_past_the_budget(tmp_path, cost):
+    key = shutil.copy(ROOT / "tests/samples/v1/owner.key", tmp_path)
+
+    def seal(digit, **options):
+        budget = replace(POLICY.budget, epsilon=8)
+        policy = replace(POLICY, budget=budget, draft=Draft(id=digit * 32, **cost))
+        liop.seal(readings(1), policy, key, tmp_path / digit, **options)
+
+    seal("1")
+    seal("2")
+    with pytest.raises(liop.InputError, match=r"more than \[budget\] has"):
+        seal("3")
+    assert not (tmp_path / "3").exists()
+    seal("3", unsafe_forget_drafts=True)
+
+
+def test_the_first_bundle_in_service_pays_for_a_draft_that_was_sealed_after_it(tmp_path):
+    class SealsAnotherBeforeUnlocking(SimulatedNode):
+        def unlock(self):
+            liop.seal(readings(1), drafted("2"), self.owner_key, tmp_path / "handed-over.liop")
+            super().unlock()
+
+    node = SealsAnotherBeforeUnlocking(readings(1, 2), drafted("1"), tmp_path / "state")
+    with pytest.raises(liop.InputError, match="sealed after this bundle"), node:
+        pass
+    with live_node(tmp_path / "state", drafted("1")) as node:
+        assert charged(node) == "21"

@@ -82,7 +82,7 @@ def ask(node, table="readings"):
 
 
 def batches(node):
-    newest = liop.owner.sealing.bundle_header(node.bundle).manifest.hash.hex()
+    newest = liop.owner.bundle_files.bundle_header(node.bundle).manifest.hash.hex()
     return sorted((node.state / "bundle.liop.feed" / newest).glob("*.batch"))
 
 

@@ -8,7 +8,7 @@ import tempfile
 import pytest
 
 import liop
-from liop.owner.sealing import bundle_header
+from liop.owner.bundle_files import bundle_header
 from liop_protocol.unmeasured.trusted.sealing import data_key, ledger_key
 from liop_simulator.node import SimulatedNode
 from tests.support.node import patients_policy

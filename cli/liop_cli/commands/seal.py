@@ -15,7 +15,7 @@ from liop_cli.commands import Commands
 from liop_cli.printing import print_fields, print_json, warn
 
 if TYPE_CHECKING:
-    from liop.owner.sealing import Sealed
+    from liop.owner.pending_bundle import Sealed
 
 
 def register(commands: Commands) -> None:

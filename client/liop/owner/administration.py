@@ -19,9 +19,10 @@ from liop.connection.trust import require_same
 from liop.disk.files import PathLike
 from liop.disk.key_file import as_key
 from liop.owner import kept_bundles
+from liop.owner.bundle_files import bundle_header, look_into
+from liop.owner.draft_terms import require_later_drafts_paid
 from liop.owner.ledger_memory import LedgerMemory, RewoundLedgerError, rewound
 from liop.owner.notes import decode_notes
-from liop.owner.sealing import bundle_header, look_into
 from liop_protocol import codec, limits
 from liop_protocol.errors import (
     InputError,
@@ -136,6 +137,7 @@ class Owner(CopiedApart):
         if not unsafe_accept_ledger:
             self._memory.check(manifest)
             self._memory.check_policy(manifest, policy)
+        require_later_drafts_paid(opened, self._memory)
         # The node may still serve the very version that this bundle is to replace.
         connection = Connection(
             self._profile.replace(min_dataset_version=0), self._key, self._connection.timeout

@@ -9,8 +9,8 @@ import msgspec
 
 from liop.connection.profile import OAuthClient, Profile, Tls
 from liop.disk.files import PathLike, read_text
+from liop.owner.bundle_files import bundle_header
 from liop.owner.listing import read_image_list
-from liop.owner.sealing import bundle_header
 from liop_protocol.errors import InputError
 from liop_protocol.keys import public_key_text
 

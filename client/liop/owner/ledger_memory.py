@@ -97,6 +97,13 @@ class LedgerMemory:
     def recall(self, name: str) -> Remembered | None:
         return self._datasets().get(name)
 
+    def served_as(self, dataset: Dataset) -> dict[str, Remembered]:
+        """Itself if it has been in service, or else those that it may be under another name."""
+        known = self._datasets()
+        if dataset.name in known:
+            return {dataset.name: known[dataset.name]}
+        return {name: one for name, one in known.items() if _looks_like(dataset, one.columns)}
+
     def check(self, manifest: Manifest) -> None:
         """Refuse a bundle that would start a served table's budgets again, whatever the node."""
         self.check_name(manifest.dataset)
@@ -123,11 +130,8 @@ class LedgerMemory:
             self._update(path, name, lambda old: _merged(old, seen))
 
     def check_name(self, dataset: Dataset) -> None:
-        known, name = self._datasets(), dataset.name
-        if name in known:
-            return
-        for other, earlier in known.items():
-            if _looks_like(dataset, earlier.columns):
+        for other in self.served_as(dataset):
+            if other != (name := dataset.name):
                 raise InputError(
                     f"the dataset {name} is new to this key, and looks like {other}, which it has "
                     "served. Each name has a ledger of its own, so every budget would start "

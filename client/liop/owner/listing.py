@@ -12,8 +12,8 @@ from liop.connection.known_lists import IMAGE_LIST, newest_list
 from liop.disk import outputs
 from liop.disk.files import PathLike, read_bytes
 from liop.disk.key_file import as_key
+from liop.owner.bundle_files import bundle_header
 from liop.owner.publishing import read_outputs, upload_image_list
-from liop.owner.sealing import bundle_header
 from liop_protocol.aws import IMAGE_LIST_SUFFIX
 from liop_protocol.errors import InputError, VerificationError
 from liop_protocol.unmeasured import file_limits

@@ -13,6 +13,7 @@ import msgspec
 from liop import extras, limits
 from liop.disk.files import PathLike, read_text
 from liop.disk.key_file import as_key
+from liop.owner.draft_terms import require_later_drafts_paid
 from liop.owner.ledger_memory import LedgerMemory, rewound
 from liop.owner.notes import decode_notes
 from liop_protocol import aws
@@ -81,6 +82,7 @@ def publish(
     memory = LedgerMemory(owner, simulated=False)
     memory.check_writable()
     memory.check_withdrawals(policy.dataset.name, decode_notes(opened.secrets.notes))
+    require_later_drafts_paid(opened, memory)
     version, manifest_hash = manifest.dataset_version, header.manifest.hash
     dynamodb = _client("dynamodb", outputs.ledger.region)
     item = {"TableName": outputs.ledger.name, "Key": aws.served_key(manifest.dataset_id)}
