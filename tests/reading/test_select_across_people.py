@@ -274,7 +274,7 @@ def test_files_that_are_not_joined_by_the_person_are_refused(tmp_path, select):
     ],
 )
 def test_joins_that_stay_within_a_person_pass(tmp_path, select, rows):
-    assert related(tmp_path, select) == rows
+    assert related(tmp_path, select, about_nobody=["wards"]) == rows
 
 
 def test_an_asof_join_with_ties_is_refused(tmp_path):
@@ -385,7 +385,7 @@ SUMMARY = "SELECT p.patient_id, x FROM patients p LEFT JOIN ({}) s ON s.patient_
 )
 def test_ordinary_cohorts_are_drafted(tmp_path, select, person):
     whose = {"person": person} if person else {"each_row_is_one_person": True}
-    options = liop.SourceOptions(select=select)
+    options = liop.SourceOptions(select=select, about_nobody=["wards.csv"])
     assert "[draft]" in liop.draft_policy(cohort(tmp_path)(select), options=options, **whose)
 
 
@@ -405,3 +405,83 @@ def test_a_file_may_call_the_person_otherwise(tmp_path, name):
     files = [*cohort(tmp_path)(select), tmp_path / "cases.csv"]
     with pytest.raises(liop.InputError, match=f"patients.patient_id, cases.{name}"):
         liop.draft_policy(files, options=liop.SourceOptions(select=select), person="patient_id")
+
+
+def hospital(tmp_path, select, heading="patient_id"):
+    """Only `patients` and `stays` have the person's ids. No two infections are on one ward."""
+    texts = {
+        "patients": (f"{heading},card,ward", [f"{n},{n + 700},{n % 3}" for n in range(60)]),
+        "stays": (f"{heading},stay,ward", [f"{n % 45},{n + 900},{n % 3}" for n in range(90)]),
+        "orders": ("stay,order_no", [f"{n % 90 + 900},{n + 2000}" for n in range(180)]),
+        "results": ("order_no,y", [f"{n + 2000},1" for n in range(180)]),
+        "swipes": ("card,ward", [f"{n % 60 + 700},{n % 3}" for n in range(200)]),
+        "infections": ("mrn,ward", ["8800001,0", "8800002,1"]),
+    }
+    for name, (header, lines) in texts.items():
+        (tmp_path / f"{name}.csv").write_text("\n".join([header, *lines, ""]))
+    return [str(tmp_path / f"{name}.csv") for name in texts if f" {name}" in select]
+
+
+NAMED, EACH_ROW = ["--person", "patient_id"], ["--each-row-is-one-person"]
+
+
+def init(tmp_path, select, *flags, **options):
+    files, policy = hospital(tmp_path, select, **options), str(tmp_path / "policy.toml")
+    return main(["init", *files, "-o", policy, "--select", select, *flags])
+
+
+@pytest.mark.parametrize(
+    ("flags", "heading"), [(NAMED, "patient_id"), (EACH_ROW, "patient_id"), (EACH_ROW, "n")]
+)
+@pytest.mark.parametrize(
+    "select",
+    [
+        "SELECT *, ward IN (SELECT ward FROM infections) AS near FROM patients",
+        "FROM patients p WHERE EXISTS (FROM infections i WHERE i.ward = p.ward)",
+        "SELECT p.* FROM infections JOIN patients p USING (ward)",
+        "SELECT p.* FROM patients p JOIN infections i ON i.ward = p.card % 3",
+        "FROM patients ANTI JOIN infections USING (ward)",
+        "FROM patients WHERE ward >= ALL (SELECT ward FROM infections)",
+    ],
+)
+def test_a_file_with_other_ids_is_not_taken_for_a_list(tmp_path, capsys, select, flags, heading):
+    assert init(tmp_path, select, *flags, heading=heading) == 2
+    assert "--about-nobody infections" in capsys.readouterr().err
+
+
+def test_the_policy_keeps_which_files_are_about_nobody(tmp_path):
+    select = "FROM patients WHERE ward IN (SELECT ward FROM infections)"
+    assert init(tmp_path, select, *NAMED, "--about-nobody", "Infections") == 0
+    files, policy = hospital(tmp_path, select), tmp_path / "policy.toml"
+    sealing = files, policy, liop.SecretKey.generate(), tmp_path / "bundle"
+    assert liop.seal(*sealing).rows == 40
+    policy.write_text(policy.read_text().replace('"Infections"', ""))
+    with pytest.raises(liop.InputError, match="about nobody"):
+        liop.seal(*sealing)
+
+
+@pytest.mark.parametrize(
+    ("select", "flags"),
+    [
+        (
+            "SELECT patient_id, y FROM stays JOIN orders USING(stay) JOIN results USING (order_no)",
+            NAMED,
+        ),
+        ("SELECT patient_id, s.ward FROM patients p LEFT JOIN swipes s ON s.card = p.card", NAMED),
+        ("FROM patients WHERE card IN (SELECT card FROM swipes)", NAMED),
+        ("FROM patients WHERE card IN (SELECT card FROM swipes)", EACH_ROW),
+        ("SELECT count(*) AS x FROM patients JOIN swipes USING (card) GROUP BY card", EACH_ROW),
+        ("SELECT card, ward FROM patients UNION ALL SELECT mrn, ward FROM infections", EACH_ROW),
+    ],
+)
+def test_a_file_without_the_person_may_be_joined_by_a_key_of_theirs(tmp_path, select, flags):
+    assert init(tmp_path, select, *flags) == 0
+
+
+def test_one_file_that_is_joined_by_a_key_excuses_no_other(tmp_path, capsys):
+    select = (
+        "SELECT patient_id, s.ward FROM patients p JOIN swipes s USING (card) "
+        "WHERE p.ward IN (SELECT ward FROM infections WHERE mrn = 8800001)"
+    )
+    assert init(tmp_path, select, *NAMED) == 2
+    assert "--about-nobody infections" in capsys.readouterr().err

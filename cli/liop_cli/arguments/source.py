@@ -26,6 +26,12 @@ def add_source_arguments(parser: ArgumentParser) -> None:
     ).add_argument
     add("--select", metavar="SQL", help="a SELECT over the files, each named by its stem")
     add(
+        "--about-nobody",
+        metavar="FILE",
+        action="append",
+        help="no row of this file of the SELECT is about a person; repeatable",
+    )
+    add(
         "--unsafe-trust-select",
         action="store_true",
         default=None,

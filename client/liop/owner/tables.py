@@ -62,7 +62,7 @@ def reading_policy(
 def with_source(sealed: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """The keys that are given go first. Another SELECT has types of its own, and is unchecked."""
     is_other = given.get("select", sealed.get("select")) != sealed.get("select")
-    dropped = ("types", "rows_from", "unsafe_trust_select") if is_other else ()
+    dropped = ("types", "rows_from", "about_nobody", "unsafe_trust_select") if is_other else ()
     merged = {**{key: sealed[key] for key in sealed if key not in dropped}, **given}
     if given.get("skipped_hashes") == () and "skipped_hashes" in sealed:  # only the seal knew them
         merged["skipped_hashes"] = sealed["skipped_hashes"]

@@ -50,6 +50,8 @@ class Told:
                 raise InputError(f"give {flag} or {other}, not both")
         if options.unsafe_trust_select and options.select is None:
             raise InputError("--unsafe-trust-select is for a SELECT, so add --select")
+        if options.about_nobody and options.select is None:
+            raise InputError("--about-nobody is for a SELECT's files; for a table, give --public")
         if unknown := set(self.types.values()) - set(get_args(ColumnType)):
             raise InputError(
                 f"{unknown.pop()!r} is none of the types {', '.join(get_args(ColumnType))}"

@@ -6,13 +6,14 @@ from liop.owner.reading import SourceOptions
 
 # These keys of [source] say where a file has its cells, and not which rows count or what they mean.
 _LAYOUT = {"encoding", "sheet", "columns", "header", "skip_lines", "skipped_hashes", "delimiter"}
+_VOUCHING = {"rows_from", "about_nobody", "unsafe_trust_select"}
 
 
 def changed_key(sealed: dict[str, Any], given: dict[str, Any]) -> str | None:
     """A key with which `given` would have chosen other rows, or read other values."""
     before = SourceOptions.from_table(sealed, "the bundle's notes").to_table()
     after = SourceOptions.from_table(given, "the policy's [source]").to_table()
-    keys = (key for key in after if key not in (*_LAYOUT, "rows_from", "unsafe_trust_select"))
+    keys = (key for key in after if key not in _LAYOUT | _VOUCHING)
     return next((key for key in keys if not _is_same(key, before.get(key), after[key])), None)
 
 

@@ -64,4 +64,5 @@ def whose(policy: "Policy", table: str) -> Whose:
         for name, one in tables.items()
         if one.person and spec.person and name != table
     }
-    return Whose(whose_column(spec), others)
+    public = frozenset(name.lower() for name in policy.tables if name not in tables)
+    return Whose(whose_column(spec), others, public)

@@ -5,6 +5,7 @@ the rows that are there, and is no proof.
 """
 
 import math
+import shlex
 from collections.abc import Mapping
 
 from liop.owner.reading.across_people import keys_of_people
@@ -15,6 +16,7 @@ from liop.owner.reading.ordered_sums import with_ordered_sums
 from liop.owner.reading.person_columns import person_columns, plain_id
 from liop.owner.reading.selected_files import File, digest, digest_of_select, run_select
 from liop.owner.reading.source import Source, folded
+from liop.owner.reading.unnamed_people import file_of_unknown_people
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import Column
 
@@ -51,6 +53,14 @@ def keep_apart(
         _require_one_row_each(database, select, files)
     if len(people := person_columns(database, select, files, whose)) > 1:
         _refuse_mixing(database, ordered, files, people, dictionary)
+    if unknown := file_of_unknown_people(database, select, files, people, whose):
+        raise InputError(
+            f"the SELECT joins {unknown.name} neither by the person nor by a key that is one "
+            "person's. If its rows are about people, one of them could change the rows of many, "
+            "which voids a private tool's guarantee, so join it by the person. If it is a list "
+            f"that is about nobody, pass --about-nobody {shlex.quote(unknown.name)}, or add it to "
+            "`about_nobody` beside the `select`"
+        )
 
 
 def _refuse_chance(

@@ -43,6 +43,7 @@ class Whose:
     column: str | None  # of the table itself; None if each row is one person
     # By their stems in lower case: the files of other tables, and their columns for the person.
     in_files: Mapping[str, str]
+    public: frozenset[str]  # the stems of public tables' files
 
 
 class PickedByOrderError(InputError):
@@ -72,6 +73,8 @@ class SourceOptions(Record, frozen=True, kw_only=True):
     types: dict[str, dict[str, ColumnType]] | None = None
     # Of the SELECT's files, the one that brings the rows. The others must stay as they are sealed.
     rows_from: str | None = None
+    # Of the SELECT's files, those in which no row is about a person, such as a list of codes.
+    about_nobody: tuple[str, ...] | None = None
     # The owner has checked that no person's rows depend on another's, though they seem to.
     unsafe_trust_select: bool | None = None
     encoding: str | None = None

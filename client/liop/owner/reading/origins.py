@@ -12,19 +12,19 @@ from typing import NamedTuple
 from liop.owner.reading.across_rows import Node, is_query, own_nodes
 from liop.owner.reading.source import folded
 
-_ANY_COLUMN = "*"
+ANY_COLUMN = "*"
 _RESPELLINGS = {"trim", "ltrim", "rtrim", "lower", "upper"}
 # Any file may have these.
 COMMON_NAMES = ("id", "uuid", "key", "code", "name")
 
 
-class _Reading(NamedTuple):
+class Reading(NamedTuple):
     file: str
     number: int
 
 
 # The columns of readings that a column may be.
-_Origins = set[tuple[_Reading, str]]
+_Origins = set[tuple[Reading, str]]
 _Columns = list[tuple[str, _Origins]]
 # By each table's name in the query. Under "" are the columns that need no such name.
 _Scope = Mapping[str, _Columns]
@@ -39,7 +39,7 @@ class _Step(NamedTuple):
 
 
 class _Table(NamedTuple):
-    readings: set[_Reading]
+    readings: set[Reading]
     columns: _Columns
 
 
@@ -67,10 +67,14 @@ def equalities(condition: Node | None) -> Iterator[Node]:
 class Trace:
     def __init__(self, persons: _Origins) -> None:
         self.untied: set[str] = set()
+        self.met: set[tuple[Reading, Reading]] = set()  # in both orders
+        self.in_conditions: set[Reading] = set()  # they give the result no rows
+        # Each row of the first columns' readings goes with one value of the second columns.
+        self.matches: list[tuple[_Origins, _Origins]] = []
         self._persons, self._numbers = persons, count()
-        self._equal: dict[tuple[_Reading, str], _Origins] = {}
+        self._equal: dict[tuple[Reading, str], _Origins] = {}
         # Rows that agree on `x` agree on `md5(x)`, so `x` is the person if that is.
-        self._arguments: dict[tuple[_Reading, str], _Origins] = {}
+        self._arguments: dict[tuple[Reading, str], _Origins] = {}
         self._group_keys = _Origins()
         # By a node's id, whether it is the person in every use of its query.
         self._is_person: dict[int, bool] = {}
@@ -123,7 +127,10 @@ class Trace:
                 if node["subquery_type"] == "ANY" and node["comparison_type"] == "COMPARE_EQUAL":
                     for _, origins in inner.columns[:1]:
                         self._tie(origins | self._origins(node["child"], scope))
+                        self.matches += [(origins, self._spelled(node["child"], scope))]
+                        self.matches += [(self._used(node["child"], scope), origins)]
                 self._check(_joined(tables), inner)
+                self.in_conditions |= inner.readings
                 tables.append(inner)
         return _Table(_joined(tables).readings, self._selected(query, own, scope))
 
@@ -145,7 +152,7 @@ class Trace:
         """Of the columns that `*` gives one name, only the first keeps it."""
         kept, common, seen = _Columns(), _Columns(), set[str]()
         for name, origins in columns:
-            if name == _ANY_COLUMN and (files := {reading.file for reading, _ in origins}):
+            if name == ANY_COLUMN and (files := {reading.file for reading, _ in origins}):
                 if files <= seen:
                     continue
                 if seen and not common:
@@ -177,8 +184,8 @@ class Trace:
             table = self._query(definition["query_node"], {}, earlier)
             table = _renamed(table, definition["aliases"])
         else:
-            reading = _Reading(name, next(self._numbers))
-            table = _Table({reading}, [(_ANY_COLUMN, {(reading, _ANY_COLUMN)})])
+            reading = Reading(name, next(self._numbers))
+            table = _Table({reading}, [(ANY_COLUMN, {(reading, ANY_COLUMN)})])
         table = _renamed(table, node.get("column_name_alias", []))
         scope[node["alias"].lower() or name] = table.columns
         return [table]
@@ -192,6 +199,9 @@ class Trace:
             for name in node["using_columns"]
         ]
         ties += [origins for _, origins in shared]
+        self.matches += [(origins, origins) for _, origins in shared]
+        if node["join_type"] in ("SEMI", "ANTI"):
+            self.in_conditions |= right.readings
         if node["join_type"] != "INNER":
             self._joins += ties
             # Rows stay although the condition fails, so it cannot tie two tables of one side.
@@ -218,7 +228,7 @@ class Trace:
         gone = set(map(folded, node["exclude_list"]))
         return [
             # It stands for the unknown order of the rest.
-            *[(_ANY_COLUMN, _Origins())] * bool(changed),
+            *[(ANY_COLUMN, _Origins())] * bool(changed),
             *((folded(name), origins) for name, origins in changed),
             *(column for column in columns if column[0] not in gone),
         ]
@@ -226,7 +236,7 @@ class Trace:
     def _computed(self, node: Node, scope: _Scope) -> _Origins:
         """A column of its own, in the reading that it is worked out from."""
         used = [self._origins(one, scope) for one in own_nodes(node) if one["type"] == "COLUMN_REF"]
-        reading = min((one for each in used for one, _ in each), default=_Reading("", 0))
+        reading = min((one for each in used for one, _ in each), default=Reading("", 0))
         origin = reading, f"#{next(self._numbers)}"
         is_of_one = used and all(each == used[0] for each in used)
         if is_of_one and node["class"] not in ("WINDOW", "SUBQUERY"):
@@ -234,7 +244,24 @@ class Trace:
         return {origin}
 
     def _sides(self, equality: Node, scope: _Scope) -> _Origins:
-        return self._origins(equality["left"], scope) | self._origins(equality["right"], scope)
+        left, right = equality["left"], equality["right"]
+        for one, other in ((left, right), (right, left)):
+            self.matches.append((self._used(one, scope), self._spelled(other, scope)))
+        return self._origins(left, scope) | self._origins(right, scope)
+
+    def _used(self, node: Node, scope: _Scope) -> _Origins:
+        """The one column that it is worked out from, if there is just one."""
+        columns = (one for one in own_nodes([node]) if one["type"] == "COLUMN_REF")
+        used = [self._origins(one, scope) for one in columns]
+        return used[0] if used and all(each == used[0] for each in used) else set()
+
+    def _spelled(self, node: Node, scope: _Scope) -> _Origins:
+        """The column that it is, with or without fixed text around it."""
+        if node.get("function_name") in ("||", "concat"):
+            parts = [one["expression"] for one in node["arguments"]]
+            if len(rest := [one for one in parts if one["class"] != "CONSTANT"]) == 1:
+                return self._spelled(rest[0], scope)
+        return self._origins(node, scope)
 
     def _origins(self, node: Node, scope: _Scope) -> _Origins:
         if node["type"] == "OPERATOR_CAST":
@@ -251,7 +278,7 @@ class Trace:
         for own, origins in columns:
             if own == name:
                 return origins
-        stars = [{(one, name) for one, _ in each} for own, each in columns if own == _ANY_COLUMN]
+        stars = [{(one, name) for one, _ in each} for own, each in columns if own == ANY_COLUMN]
         # The name would be ambiguous if a file that is there twice had it.
         return _Origins().union(*stars) - {
             one
@@ -266,6 +293,7 @@ class Trace:
 
     def _check(self, left: _Table, right: _Table) -> None:
         for one, other in product(left.readings, right.readings):
+            self.met |= {(one, other), (other, one)}
             if one.file == other.file and not any(
                 reading == one and (other, name) in equal and equal & self._persons
                 for (reading, name), equal in self._equal.items()
@@ -282,7 +310,7 @@ def _united(branches: list[_Table], *, by_name: bool) -> _Table:
     columns = [(name, set(origins)) for name, origins in branches[0].columns]
     for branch in branches[1:]:
         for (name, origins), (own, more) in zip(columns, branch.columns, strict=False):
-            if name == own or not (by_name or _ANY_COLUMN in (name, own)):
+            if name == own or not (by_name or ANY_COLUMN in (name, own)):
                 origins |= more
     return _Table(_joined(branches).readings, columns)
 
@@ -290,7 +318,7 @@ def _united(branches: list[_Table], *, by_name: bool) -> _Table:
 def _renamed(table: _Table, names: list[str]) -> _Table:
     """As by `t(a, b)`. The order of a file's columns is not known."""
     first, rest = table.columns[: len(names)], table.columns[len(names) :]
-    if len(first) < len(names) or any(name == _ANY_COLUMN for name, _ in first):
+    if len(first) < len(names) or any(name == ANY_COLUMN for name, _ in first):
         return _Table(table.readings, [(folded(name), set()) for name in names])
     renamed = [(folded(name), origins) for name, (_, origins) in zip(names, first, strict=True)]
     return _Table(table.readings, renamed + rest)
