@@ -129,7 +129,7 @@ def test_a_file_needs_no_last_line_break_and_a_pipe_that_replaces_does():
 def test_what_is_not_lines_is_refused_by_name(monkeypatch):
     with pytest.raises(InputError, match="CSV or JSON Lines"):
         list(piped(io.BytesIO(b'[{"a": 1}]')))
-    with pytest.raises(InputError, match="never closed"):
+    with pytest.raises(InputError, match=r"never closed. The 2 line\(s\) .* not stored"):
         list(piped(Trickle(b'a,b\n1,1\n"1,\n2,2\n', 4)))
     monkeypatch.setattr(limits, "MAX_SOURCE_LINE_BYTES", 20)
     with pytest.raises(InputError, match="quote left open"):

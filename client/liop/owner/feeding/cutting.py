@@ -97,7 +97,8 @@ class Cutter:
         if len(self.rest) > limits.MAX_SOURCE_LINE_BYTES:
             raise InputError(
                 f"{self._name}: the row at byte {self.offset:,} is over "
-                f"{limits.MAX_SOURCE_LINE_BYTES:,} bytes long; is a quote left open?"
+                f"{limits.MAX_SOURCE_LINE_BYTES:,} bytes long; is a quote left open? "
+                + self._unstored()
             )
         if has_grown and (rows or self._waiting_since is None):
             self._waiting_since = time.monotonic()
@@ -116,8 +117,15 @@ class Cutter:
             )
         last = self.take(b"\n")
         if self.head is not None and self.rest.strip():
-            raise InputError(f"{self._name}: a quote in the row at byte {start:,} is never closed")
+            raise InputError(
+                f"{self._name}: a quote in the row at byte {start:,} is never closed. "
+                + self._unstored()
+            )
         return last
+
+    def _unstored(self) -> str:
+        lines = len(self.rest.strip().splitlines())
+        return f"The {lines:,} line(s) that were read from there on were not stored"
 
     def cells(self, rows: InMemoryFile) -> Iterator[dict[str, str]]:
         """Enough to know a row again in another layout. The reader judges whether it is valid."""
