@@ -109,7 +109,6 @@ PAIRS = {
         "region",
         lambda n: ["NA" if n < 100 else "APAC" if n < 140 else "EU"],
         [["APAC"]],
-        {"options": OPTIONS(missing_by_column={"visits.region": ()})},
     ),
     "the only known ward": single("ward", lambda n: ["unassigned"], [["Burns"]]),
     "a fifth partner": Pair(

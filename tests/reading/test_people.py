@@ -95,7 +95,6 @@ UNMOVED = {
     "referral": (lambda p: ["GP", "self", "emergency"][p % 3], NAMES),
     "setting": (lambda p: ["In patient", "outpatient", "emergency"][p % 3], ["Long stay"]),
     "phone": (lambda p: p % 2, [2]),
-    "email": (lambda p: ["yes", "no"][p % 2], ["maybe"]),
     "outcome": (lambda p: "ok", [f"a{n}@example.org" for n in range(400)]),
     "spare": (lambda p: "", ["a@example.org"]),
     "mood": (lambda p: "calm", ["word " * 70] * 400),

@@ -254,6 +254,9 @@ def test_nor_a_fraction_that_a_select_makes_text_of():
         ("Alice Moreau,many,HIV", "John Doe"),
         ("Zed,>89,HIV", "Kim"),
         ("Zed,Refused,HIV", "Kim"),
+        ("Zbigniew Kowalczyk,3 months,HIV", "Oluwaseun Adeyemi"),
+        ("Zed,Newborn,HIV", "Kim"),
+        ("zed,unk,hiv", "kim"),
     ],
 )
 def test_an_unusual_first_person_does_not_pass_for_the_header(tmp_path, first, other):
@@ -261,3 +264,62 @@ def test_an_unusual_first_person_does_not_pass_for_the_header(tmp_path, first, o
     (file := tmp_path / "people.csv").write_text("".join([first, "\n", *rows]))
     with pytest.raises(liop.InputError, match="could be a header or data"):
         liop.draft_policy(file, each_row_is_one_person=True)
+
+
+def regions(words, age=lambda n: 20 + n % 50):
+    return [
+        {"patient_id": f"P{n}", "age": str(age(n)), "region": words[n % len(words)]}
+        for n in range(120)
+    ]
+
+
+def as_r_writes(n):
+    return "NA" if n % 7 == 0 else 20 + n % 50
+
+
+@pytest.mark.parametrize(
+    ("rows", "is_missing"),
+    [
+        (regions(["NA", "APAC", "EMEA", "LATAM"]), False),
+        (regions(["NA", "K", "CL", "GLU"]), False),
+        (regions(["APAC", "EMEA"]), False),
+        (regions(["Europe", "Asia"]), False),
+        (regions(["NA", "ZA", "DE"], as_r_writes), False),
+        (regions(["NA", "north", "south"]), True),
+        (regions(["NA", "F", "M"]), True),
+        (regions(["NA", "Europe", "Asia"], as_r_writes), True),
+    ],
+)
+def test_na_is_missing_only_where_it_plainly_is_no_value(rows, is_missing):
+    assert ("NA" in later_reading(rows, None)["region"]) == is_missing
+
+
+@pytest.mark.parametrize(
+    "rows", [regions(["NA", "Europe", "Asia"]), regions(["NA", "APAC", "EMEA"], as_r_writes)]
+)
+def test_the_owner_says_what_any_other_na_is(rows):
+    with pytest.raises(liop.InputError, match="leaves open whether NA is a missing value"):
+        liop.draft_policy(rows)
+    for words in ((), ("NA",)):
+        options = liop.SourceOptions(missing_by_column={"region": words})
+        source = tomllib.loads(liop.draft_policy(rows, options=options))["source"]
+        missing = {*source["missing"], *source["missing_by_column"].get("region", ())}
+        assert ("NA" in missing) == bool(words)
+
+
+@pytest.mark.parametrize(
+    ("name", "usual"),
+    [
+        ("has_email", ["yes", "no"]),
+        ("used_promo_code", ["yes", "no"]),
+        ("has_id", ["true", "false"]),
+        ("has_id", ["0", "1"]),
+        ("has_phone", ["0", "1"]),
+        ("diag_code", ["2020-01-05", "2021-03-04"]),
+    ],
+)
+def test_no_name_lets_one_stray_word_change_a_type(name, usual):
+    rows = [{"patient_id": f"P{n}", name: usual[n % 2]} for n in range(90)]
+    liop.draft_policy(rows, person="patient_id")
+    with pytest.raises(liop.InputError, match=f"column '{name}'.*--type"):
+        liop.draft_policy([*rows, {"patient_id": "P99", name: "refused"}], person="patient_id")

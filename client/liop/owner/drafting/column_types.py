@@ -116,6 +116,8 @@ def _guessed(cells: Cells, index: int) -> Typed:
     if cells.share(index, _PART_OF_A_DATE).is_most:
         flag = f"--date-format '{name}=FORMAT'"
         return Typed("text", f"Much like months, but read as text; {flag} makes dates of them.")
+    if cells.share(index, "value = 'NA'").rows:
+        return Typed("text", f"NA is read as a value; --missing-in '{name}=NA' makes it missing.")
     return Typed("text")
 
 

@@ -51,7 +51,11 @@ _CLOCKS = {"unix": (6.3e8, 2.6e9), "unix_ms": (6.3e11, 2.6e12)}
 _NUMBER_FLAGS = "--decimal-comma or --no-decimal-comma, and --thousands"
 _UNMARKED = "NOT is_marker"
 _TWO_CAPITALS = matches("value", "[A-Z][A-Z]")
-_ABBREVIATED = 0.87  # no round share, at which many a table would lie within one person
+_SHORT_FORM = matches("value", "[A-Z][A-Z]+")
+_CAPITALISED = matches("value", r"\p{Lu}\pL\D*")
+_SOME = 0.37  # no round share, at which many a table would lie within one person
+_NANS = ("NaN", "nan")
+_IS_NA = "value = 'NA'"
 _FRACTION = matches("cell", r"-?\d+\.\d+")
 _SEPARATED = "regexp_matches(digits, '[^0-9eE+-]')"
 
@@ -80,6 +84,7 @@ def learn_conventions(tables: Iterable[Cells], given: SourceOptions, told: Told)
             sure |= _markers(crowd.cells, index) & sure_markers(told.options)
             if own := [word for word, is_gap in _gaps(crowd, index, told).items() if is_gap]:
                 doubtful[name] = tuple(sorted({*own, *doubtful.get(name, ())}))
+            _require_plain_na(crowd, index, told)
             if unit := _unit(crowd, index, told):
                 units[name] = unit
             if clock := _clock(crowd, index, told):
@@ -193,8 +198,7 @@ def later_gaps(crowd: Crowd, index: int, told: Told) -> dict[str, bool]:
     found = _gaps(crowd, index, told)
     # Its marker would also blank a result of that name, which may come from another column.
     is_remade = folded(crowd.source.names[index]) in _aliases(told.options.select or "")
-    may_be_value = is_remade or crowd.part(index, _TWO_CAPITALS, _UNMARKED) >= _ABBREVIATED
-    usual = ("NaN", "nan") if may_be_value else ("NA", "NaN", "nan")
+    usual = (*_NANS, *["NA"] * (not is_remade and _is_na_out_of_place(crowd, index)))
     words = sorted(_unwritten(DOUBTFUL_MARKERS, told.options))
     return {word: found.get(word, word in usual) for word in words}
 
@@ -228,9 +232,49 @@ def _markers_beside(crowd: Crowd, index: int) -> Sequence[str]:
     is_coded = part(matches("cell", r"\pL+[-_. ]?\d[\w.]*")) >= MOST
     if is_coded and crowd.part_of_rows(index, _UNMARKED) >= 0.5:
         return DOUBTFUL_MARKERS
-    # Among two capitals, NA is Namibia or North America. "None" is a level in many a category.
-    has_words = part(f"NOT {_TWO_CAPITALS}") > 1 - MOST + 1e-9
-    return ("NA", "NaN", "nan") if has_words else ("NaN", "nan")
+    # "None" is a level in many a category.
+    is_gap = _has_words(crowd, index) and _is_na_out_of_place(crowd, index)
+    return ("NA", *_NANS) if is_gap else _NANS
+
+
+def _has_words(crowd: Crowd, index: int) -> bool:
+    """Among two capitals, NA is Namibia."""
+    return crowd.part_of_rows(index, f"NOT {_TWO_CAPITALS}", _UNMARKED) > 1 - MOST + 1e-9
+
+
+def _is_na_out_of_place(crowd: Crowd, index: int) -> bool:
+    """As it is beside `never` or `F`. Beside `APAC` or `Asia` it may be North America."""
+    name = crowd.source.names[index]
+    if names.is_identifier(name) or names.is_id(name) or names.is_free_text(name):
+        return True
+    if crowd.part(index, _CAPITALISED, _UNMARKED) < _SOME:
+        return True
+    return not _has_short_forms(crowd, index) and _writes_na_for_gaps(crowd)
+
+
+def _has_short_forms(crowd: Crowd, index: int) -> bool:
+    return crowd.part(index, _SHORT_FORM, _UNMARKED) >= _SOME
+
+
+def _writes_na_for_gaps(crowd: Crowd) -> bool:
+    """As R does, which shows among numbers and dates."""
+    return any(
+        crowd.has_any(index, _IS_NA) and crowd.part_of_rows(index, _IS_TYPED, _UNMARKED) > 0.5
+        for index in crowd.cells.indexes
+        if "NA" in _markers(crowd.cells, index)
+    )
+
+
+def _require_plain_na(crowd: Crowd, index: int, told: Told) -> None:
+    """It stays a value unasked only among its like, in a file that has no such gaps."""
+    is_kept = not _gaps(crowd, index, told).get("NA", True)
+    if (
+        is_kept
+        and "NA" not in (told.options.missing or ())
+        and _has_words(crowd, index)
+        and (_writes_na_for_gaps(crowd) or not _has_short_forms(crowd, index))
+    ):
+        raise InputError(f"the file leaves open {gap_in_doubt(crowd, index, 'NA')}")
 
 
 def _is_quantity(crowd: Crowd, index: int) -> bool:

@@ -15,8 +15,8 @@ from liop_protocol.errors import InputError
 
 _MARKERS = {"", *SURE_MARKERS, *DOUBTFUL_MARKERS}
 _IN_PLACE_OF_A_NUMBER = re.compile(
-    r"(?i)[<>≤≥~=]+ ?[\d.,]+|[\d.,]+\+|un(known|available|recorded)|refused|declined|missing"
-    r"|pending|withheld|redacted|not .+"
+    r"(?i)[<>≤≥~=]+ ?[\d.,]+|[\d.,]+\+|unk|un(known|available|recorded)|refused|declined|missing"
+    r"|pending|tb[acd]|withheld|redacted|not .+"
 )
 
 
@@ -68,10 +68,10 @@ def _require_plain_header(text: DelimitedText) -> None:
     """A header becomes public, so a person's row must never pass for one."""
     header, sample = text.layout.header, text.layout.sample
     if header is None:
-        is_plain = not _stands_out(sample[0], sample[1:])
+        is_plain = not _standing_out(sample[0], sample[1:])
     else:
         is_plain = not (is_data(header, sample) or _is_like_its_column(header, sample)) and (
-            _stands_out(header, sample) or any(map(names.is_familiar, header.cells))
+            any(map(names.is_familiar, header.cells)) or _differs_from_rows(header, sample)
         )
     if not is_plain:
         raise InputError(
@@ -99,8 +99,26 @@ def _kind(cell: str) -> str:
     return "name" if is_name else ""
 
 
-def _stands_out(first: Row, rest: Sequence[Row]) -> bool:
-    """Whether a word stands on top of a column of numbers, dates or numbered things."""
+def _differs_from_rows(first: Row, rest: Sequence[Row]) -> bool:
+    """One word above numbers may be a person's own, such as `TBD`, if the rest fits in."""
+    words = _standing_out(first, rest)
+    if len(words) != 1:
+        return bool(words)
+    if any(names.is_amount(word) or names.is_time(word) for word in words):
+        return True
+    pairs = [pair for row in rest for pair in zip(first.cells, row.cells, strict=False)]
+    if all(re.fullmatch(r"[a-z_]+", cell) for cell in first.cells):  # as programs write headers
+        return all(cell != below for cell, below in pairs)
+    return all(_shape(cell) != _shape(below) for cell, below in pairs if cell not in words)
+
+
+def _shape(cell: str) -> list[tuple[bool, bool, bool]]:
+    return [(word.islower(), word.isupper(), word.isalpha()) for word in cell.split()]
+
+
+def _standing_out(first: Row, rest: Sequence[Row]) -> set[str]:
+    """The words that stand on top of a column of numbers, dates or numbered things."""
+    found = set()
     for index, cell in enumerate(first.cells):
         below = [row.cells[index] for row in rest if index < len(row.cells)]
         below = [value for value in below if value not in _MARKERS]
@@ -113,8 +131,8 @@ def _stands_out(first: Row, rest: Sequence[Row]) -> bool:
         else:
             numbered = sum(bool(re.search(r"\d", value)) for value in below)
         if numbered >= len(below) - max(len(below) // 10, len(below) > 2):
-            return True
-    return False
+            found.add(cell)
+    return found
 
 
 def has_units_row(cells: Cells) -> bool:

@@ -214,7 +214,9 @@ def is_amount(name: str) -> bool:
 def is_familiar(name: str) -> bool:
     """A heading that would make a strange value."""
     return (
-        person_rank(name) is not None or is_id(name) or _is(r"(.* )?(name|date|sex|gender)", name)
+        person_rank(name) is not None
+        or is_id(name)
+        or _is(r"(.* )?(name|date|age|sex|gender)", name)
     )
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 # Among so few, no cell is a stray.
 _FEW_PEOPLE = 10
+_ZERO_OR_ONE = "value IN ('0', '1')"
 
 
 def ask_about_strays(
@@ -60,15 +61,22 @@ def _outvoted(table: "Opened", crowd: Crowd, index: int) -> str:
             f"{cells.source.label}, column {name!r}: nearly all people have dates here, and a few "
             f"have many other numbers. Mend those, or give --type '{name}={kind}'"
         )
-    if is_settled or kind != "text":
+    if cells.source.own(table.told_types, index) or kind not in ("text", "category"):
         return ""
-    if _is_one_stray_among_yes_and_no(crowd, index):
-        row = cells.share(index, YES_OR_NO).first_other_row or 0
-        return (
-            f"{cells.source.place(row)}, column {name!r}: everybody else has yes or no here, and "
-            f"the type would show that somebody has not. Mend that, give --missing-in "
-            f"'{name}=WORD', or give --type '{name}=category' if you would have declared that"
-        )
+    # A name that speaks of a code or an id excuses no stray in `has_id`.
+    flags = {YES_OR_NO: "yes or no"} | ({_ZERO_OR_ONE: "0 or 1"} if kind == "text" else {})
+    for condition, what in flags.items():
+        if _is_one_stray_among(crowd, index, condition):
+            row = cells.share(index, condition).first_other_row or 0
+            return (
+                f"{cells.source.place(row)}, column {name!r}: everybody else has {what} here, and "
+                f"the type would show that somebody has not. Mend that, give --missing-in "
+                f"'{name}=WORD', or give --type '{name}=category' if you would have declared that"
+            )
+    if is_settled:
+        return ""
+    if kind == "category" and crowd.part(index, "moment IS NOT NULL AND number IS NULL") < 0.9:
+        return ""
     if crowd.part(index, "moment IS NOT NULL") >= 0.9:
         what, is_forbidden = "dates", identifiers.is_named_birth_date(crowd, index)
     elif crowd.part(index, "number IS NOT NULL") >= 0.9 and not names.is_label(name):
@@ -97,7 +105,7 @@ def _stray_among_keys(table: "Opened", crowd: Crowd, index: int) -> str:
     )
 
 
-def _is_one_stray_among_yes_and_no(crowd: Crowd, index: int) -> bool:
-    if not crowd.cells.share(index, YES_OR_NO).rows:
+def _is_one_stray_among(crowd: Crowd, index: int, usual: str) -> bool:
+    if not crowd.cells.share(index, usual).rows:
         return False
-    return crowd.holders(index, f"NOT {YES_OR_NO}") == 1 and crowd.holders(index) > _FEW_PEOPLE
+    return crowd.holders(index, f"NOT {usual}") == 1 and crowd.holders(index) > _FEW_PEOPLE
