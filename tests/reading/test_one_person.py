@@ -129,6 +129,17 @@ PAIRS = {
         },
         {"claims": [[599_999, EXTRA, 5]] * 2, "payments": [[599_999, EXTRA, 5]] * 2},
     ),
+    "a key that pandas wrote as a decimal": Pair(
+        {
+            "patients": PATIENTS,
+            "visits": related("visit_id patient_id cost", lambda n: 1000 + n),
+            "labs": table("visit_id result followup", lambda n: [f"{1000 + n}.0", n % 9, ""]),
+        },
+        {
+            "visits": [[9998, EXTRA, 1], [9999, EXTRA, 1]],
+            "labs": [[key, 5, "call 555-201-3344"] for key in ("9998.0", "9999.0")] * 2,
+        },
+    ),
     "a lab with no visit": Pair(
         {
             "patients": PATIENTS,

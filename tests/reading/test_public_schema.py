@@ -12,6 +12,7 @@ import pytest
 import liop
 from liop.owner.reading.database import connect
 from liop.owner.reading.opening import open_source
+from tests.support.reading import read
 
 pytestmark = pytest.mark.slow
 
@@ -177,9 +178,26 @@ def test_the_owner_is_asked_where_it_would():
         liop.draft_policy(rows)
 
 
-def test_a_later_marker_blanks_nothing_that_the_select_gives_that_name():
-    select = "SELECT patient_id, land AS smokes FROM data"
-    assert "NA" not in later_reading(smokers(), select)["smokes"]
+@pytest.mark.parametrize("strays", [0, 1, 40])
+@pytest.mark.parametrize("word", ["None", "-", "NA", "null"])
+def test_a_files_marker_blanks_nothing_that_the_select_gives_that_name(tmp_path, word, strays):
+    visits, levels, policy = (tmp_path / name for name in ("visits.csv", "levels.csv", "p.toml"))
+    codes = [n % 2 for n in range(900)] + [word] * strays
+    visits.write_text("patient_id,level\n" + "".join(f"P{n},{x}\n" for n, x in enumerate(codes)))
+    levels.write_text(f"code,label\n0,<{word}\n1,<Mild\n")
+    select = "SELECT patient_id, label[2:] AS level FROM visits LEFT JOIN levels ON level = code"
+    options = liop.SourceOptions(select=select, about_nobody=("levels",))
+    policy.write_text(liop.draft_policy([visits, levels], options=options))
+    columns, _ = read([visits, levels], liop.load_policy(policy))
+    assert (columns["level"].count(word), columns["level"].count(None)) == (450, strays)
+
+
+def test_a_marker_for_a_name_that_only_the_result_has_is_read_there():
+    rows = [{"patient_id": f"P{n}", "pair": f"x/{n if n % 9 else 'gone'}"} for n in range(90)]
+    select = "SELECT patient_id, split_part(pair, '/', 2) AS second FROM data"
+    options = liop.SourceOptions(select=select, missing_by_column={"second": ("gone",)})
+    drafted = tomllib.loads(liop.draft_policy(rows, options=options))
+    assert drafted["columns"]["second"]["type"] == "integer"
 
 
 def test_one_persons_many_numbers_do_not_turn_dates_into_identifiers():

@@ -1,6 +1,5 @@
 """Learns how the files spell missing values, numbers and dates, unless one person would decide."""
 
-import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
@@ -10,11 +9,9 @@ from liop.owner.drafting.column_types import NEARLY_DATE
 from liop.owner.drafting.crowd import Crowd
 from liop.owner.drafting.doubts import questions
 from liop.owner.drafting.told import Told
-from liop.owner.reading.across_rows import all_nodes, parsed_or_none
-from liop.owner.reading.database import connect, literal, literals
+from liop.owner.reading.database import literal, literals
 from liop.owner.reading.delimited import DelimitedText
 from liop.owner.reading.options import SourceOptions
-from liop.owner.reading.source import folded
 from liop.owner.reading.spellings import (
     DOUBTFUL_MARKERS,
     SURE_MARKERS,
@@ -173,7 +170,7 @@ def sure_markers(options: SourceOptions) -> set[str]:
 
 
 def _unwritten(words: Iterable[str], options: SourceOptions) -> set[str]:
-    """A word that the SELECT writes is the owner's value, and a marker would blank it."""
+    """A word that the SELECT writes is the owner's value, which it may look for in the files."""
     return {word for word in words if literal(word) not in (options.select or "")}
 
 
@@ -196,20 +193,9 @@ def later_gaps(crowd: Crowd, index: int, told: Told) -> dict[str, bool]:
     if crowd.source.own(told.options.missing_by_column, index) is not None:
         return {}
     found = _gaps(crowd, index, told)
-    # Its marker would also blank a result of that name, which may come from another column.
-    is_remade = folded(crowd.source.names[index]) in _aliases(told.options.select or "")
-    usual = (*_NANS, *["NA"] * (not is_remade and _is_na_out_of_place(crowd, index)))
+    usual = (*_NANS, *["NA"] * _is_na_out_of_place(crowd, index))
     words = sorted(_unwritten(DOUBTFUL_MARKERS, told.options))
     return {word: found.get(word, word in usual) for word in words}
-
-
-@functools.lru_cache(maxsize=1)
-def _aliases(select: str) -> frozenset[str]:
-    if not select:
-        return frozenset()
-    with connect() as database:
-        nodes = all_nodes(parsed_or_none(database, select) or {})
-        return frozenset(folded(node.get("alias", "")) for node in nodes)
 
 
 def _require_words_kept(crowd: Crowd, doubtful: Mapping[str, Sequence[str]], told: Told) -> None:

@@ -25,6 +25,7 @@ from liop.owner.reading.across_rows import keeps_order
 from liop.owner.reading.database import connect
 from liop.owner.reading.opening import open_source, paths_of
 from liop.owner.reading.options import Data, table_name
+from liop.owner.reading.spellings import as_id
 from liop.owner.tables import TablesData, require_people_apart, table_for
 from liop_protocol import limits
 from liop_protocol.errors import InputError
@@ -187,7 +188,7 @@ def _one_row(table: Opened, relation: TableRelation | None) -> str:
     link, people = relation.belongs_to, cells.share(relation.person).values
     if link:
         (people,) = cells.database.row(
-            f"SELECT count(DISTINCT c{relation.person}) FROM {cells.table}"
+            f"SELECT count(DISTINCT {as_id(f'c{relation.person}')}) FROM {cells.table}"
         )
     whose = f"through {link.target}" if link else f"by {cells.source.names[relation.person]}"
     if people == cells.rows:

@@ -23,7 +23,7 @@ def with_later_markers(
     values = {one for column in columns for one in column.declared.get("values", ())}
     sure = (sure_markers(options) - values).union(options.missing or ())
     own = {name: words - values for name, words in _by_column(table, crowd, columns, told).items()}
-    # What all columns share is listed once. A SELECT may also compute such a word.
+    # What all columns share is listed once. A SELECT's files also have columns of other types.
     if own and not (options.select or told.options.missing_by_column):
         sure |= set.intersection(*own.values())
     listed = dict(options.missing_by_column or {})

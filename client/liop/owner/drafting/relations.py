@@ -27,6 +27,7 @@ from liop.owner.drafting.references import (
 )
 from liop.owner.drafting.told import Told
 from liop.owner.drafting.understanding import Opened, ask_about_reading
+from liop.owner.reading.spellings import as_id
 from liop_protocol.errors import InputError
 
 _FLAGS = (
@@ -345,7 +346,7 @@ def _follow(link: Reference, found: Mapping[str, TableRelation]) -> None:
     cells, parent = link.source.table.cells, link.target.table.cells
     own, above = found[link.source.table.name], found[link.target.table.name]
     own.person, own.belongs_to = len(cells.indexes), link
-    key, person = f"c{link.target.column}", f"c{above.person}"
+    key, person = as_id(f"c{link.target.column}"), as_id(f"c{above.person}")
     (shared,) = cells.database.row(
         f"SELECT count(*) FROM (SELECT 1 FROM {parent.table} WHERE {key} IS NOT NULL "
         f"GROUP BY {key} HAVING min({person}) <> max({person}))"
@@ -355,7 +356,7 @@ def _follow(link: Reference, found: Mapping[str, TableRelation]) -> None:
     cells.database.run(
         f"CREATE OR REPLACE TABLE {cells.table} AS SELECT own.*, person AS c{own.person} "
         f"FROM {cells.table} own LEFT JOIN (SELECT DISTINCT {key} AS key, {person} AS person "
-        f"FROM {parent.table}) ON key = c{link.source.column} ORDER BY own.rowid"
+        f"FROM {parent.table}) ON key = {as_id(f'c{link.source.column}')} ORDER BY own.rowid"
     )
     own.keys.add(link.source.column)
     above.keys.add(link.target.column)

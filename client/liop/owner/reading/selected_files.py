@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from liop.owner.reading.database import Database, identifier
 from liop.owner.reading.options import SourceOptions
-from liop.owner.reading.source import Source, typed_source
+from liop.owner.reading.source import Source, folded, typed_source
 from liop.owner.reading.spellings import LOSES_DIGITS, matches, parsed
 from liop_protocol import limits
 from liop_protocol.errors import InputError
@@ -116,7 +116,7 @@ def digest_of_select(
         run_select(database, select, "main.other", files)
     except InputError:
         return None
-    options = of_result(files[0].source.options)
+    options = of_result(files[0].source.options, files)
     result = typed_source(database, LABEL, "main.other", options)
     return digest(database, result, dictionary, digits)
 
@@ -140,5 +140,17 @@ def digest(
     )
 
 
-def of_result(options: SourceOptions) -> SourceOptions:
-    return replace(options, decimal_comma=None, thousands=None, number_repeated_names=None)
+def of_result(options: SourceOptions, files: list[File]) -> SourceOptions:
+    """The files' markers have been read. In the result, the same word may be another's label."""
+    in_files = {folded(name) for file in files for name in file.source.names}
+    markers = options.missing_by_column or {}
+    return replace(
+        options,
+        missing=None,
+        missing_by_column={
+            name: own for name, own in markers.items() if folded(name) not in in_files
+        },
+        decimal_comma=None,
+        thousands=None,
+        number_repeated_names=None,
+    )

@@ -78,7 +78,7 @@ def select_from(
     database.run("SET enable_external_access = false; SET search_path = 'files'")
     database.run("SET lock_configuration = true")
     run_select(database, select, "main.selected", files)
-    result = typed_source(database, LABEL, "main.selected", of_result(options))
+    result = typed_source(database, LABEL, "main.selected", of_result(options, files))
     _refuse_doubts(database, select, files, doubts, dictionary)
     # After a join, a grouping or a sort, the order of one person's rows depends on other people's.
     if private and not keeps_order(select):
