@@ -422,3 +422,16 @@ def test_a_policy_that_could_not_show_who_withdrew_is_refused(lacking, tmp_path,
     rows = [{"who": "02", "n": 7}]
     with pytest.raises(liop.InputError, match="--without` took"):
         liop.seal(rows, parse_policy(PRIVATE + table), key, tmp_path / "bundle")
+
+
+def test_an_email_address_withdraws_in_any_case(tmp_path):
+    caseless = parse_policy(PRIVATE + "source.caseless_ids = true\n" + SHARED)
+    data = people("ann@x.org", "bo@x.org") | visits("Ann@X.org", "ann@x.org", "bo@x.org")
+    (ids := tmp_path / "ids").write_text("ANN@x.org\n")
+    with SimulatedNode(data, caseless, tmp_path / "state") as node:
+        assert liop.fold(node.owner_profile, caseless, node.bundle, without=ids).rows == 2
+        back, output = people("Ann@X.org") | visits("bo@x.org"), tmp_path / "b"
+        with pytest.raises(liop.InputError, match="--without` took out"):
+            liop.seal(back, caseless, node.owner_key, output)
+        with pytest.raises(liop.InputError, match="another `caseless_ids`"):
+            liop.seal(back, parse_policy(PRIVATE + SHARED), node.owner_key, output)

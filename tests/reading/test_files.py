@@ -237,3 +237,29 @@ def test_a_cell_is_the_same_in_a_tidy_row_and_an_untidy_one(save):
         read(save("home town,age,cost\n a\t,1,1\n a\t,1,1,,"), POLICY)[0]["home town"]
         == ["a\t"] * 2
     )
+
+
+NOTES = 'id = { type = "integer" }\nnote = { type = "text" }'
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t"])
+@pytest.mark.parametrize("last", [11, 80])
+@pytest.mark.parametrize("quotes", [('"said no', '5ft 4"'), ('"', '"')])
+def test_two_stray_quotes_swallow_no_rows_in_silence(save, delimiter, last, quotes):
+    notes = dict(zip((10, last), quotes, strict=True))
+    lines = [f"{n}{delimiter}{notes.get(n, 'fine')}\n" for n in range(100)]
+    path = save(f"id{delimiter}note\n" + "".join(lines))
+    with pytest.raises(InputError, match=f"line 12: .* {last - 9} lines .* --multiline-cells"):
+        read(path, policy_of(NOTES))
+    assert len(read(path, policy_of(NOTES), multiline_cells=True)[0]["id"]) == 110 - last
+
+
+def test_prose_on_several_lines_is_one_cell(save):
+    path = save('id,note\n1,"Seen today\nWell, on the whole"\n2,"1 tablet\n2 at night"\n')
+    assert read(path, policy_of(NOTES))[0]["id"] == [1, 2]
+
+
+def test_values_that_are_cut_short_are_counted(save):
+    policy = policy_of('dx = { type = "category", values = ["flu"], max_bytes = 8 }')
+    _, notes = read(save("dx\nflu\nmeasles!\ndiabetes type 1\n"), policy)
+    assert any("1 row has a value longer than `max_bytes`" in note for note in notes)

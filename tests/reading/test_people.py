@@ -7,7 +7,9 @@ from itertools import zip_longest
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
+from liop.owner.reading import read_table
 from tests.support.tables import sole
 
 CASES = runpy.run_path(str(Path(__file__).parents[1] / "cases/defaults/make.py"))
@@ -190,3 +192,48 @@ def test_quantities_and_codes_are_no_rivals(save, init):
     }
     path = save(doses(",".join(cells), lambda r: ",".join(str(c(r)) for c in cells.values())))
     assert sole(init(path)).person == "user_id"
+
+
+def returning(spell):
+    """Each row has an id of its own, and one of 600 people has 40 rows."""
+    return [(n, spell(min(n, 599)), n % 7) for n in range(640)]
+
+
+@pytest.mark.parametrize(
+    ("header", "spell"),
+    [
+        ("id,nhs_number,x", lambda p: 4_000_000_000 + 7919 * p),
+        ("id,ssn,x", "123-45-{:04}".format),
+        ("id,email,x", "u{}@example.org".format),
+        ("id,patient_name,x", lambda p: "Alice " + "".join("abcdefghij"[int(n)] for n in str(p))),
+        ("user_id,resident,x", lambda p: ["Okafor", "Lindqvist", "Nakamura"][p % 3]),
+        ("id,pupil,x", lambda p: ["Okafor", "Lindqvist", "Nakamura"][p % 3]),
+    ],
+)
+def test_no_guess_is_made_where_another_column_gathers_rows(header, spell, save, init):
+    assert "--person" in init.refusal(save(text(header, returning(spell)), "patients.csv"))
+
+
+def test_one_repeat_of_a_persons_own_id_is_enough_to_ask(save, init):
+    rows = [(f"U{n}", f"P{min(n, 598)}") for n in range(600)]
+    assert "--person" in init.refusal(save(text("user_id,patient_id", rows)))
+
+
+def test_ids_that_differ_only_in_capitals_are_asked_about(save, init):
+    path = save(text("patient_id,x", [(f"P{n}", 1) for n in range(60)] + [("p7", 1)]))
+    assert "differ only in capitals" in init.refusal(path)
+    init(path, "--type=patient_id=text")
+
+
+@pytest.mark.parametrize(
+    "spell", ["u{}@example.org".format, "abcdef12-0000-4000-8000-{:012}".format]
+)
+def test_an_email_or_a_uuid_is_one_person_in_any_case(spell, save, init):
+    path = save(
+        text("who,x", [(one, 1) for n in range(60) for one in (spell(n), spell(n).upper())])
+    )
+    policy = init(path, "--person=who")
+    assert read_table(path, policy, pseudonym_key=bytes(32))[0].people == 60
+    # A policy without the key must go on giving the pseudonyms that its bundles hold.
+    earlier = replace(policy, source={})
+    assert read_table(path, earlier, pseudonym_key=bytes(32))[0].people == 120

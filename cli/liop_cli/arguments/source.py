@@ -43,6 +43,12 @@ def add_source_arguments(parser: ArgumentParser) -> None:
     add("--header", action=BooleanOptionalAction, help="whether the first row is a header")
     add("--skip-lines", metavar="N", type=int, help="lines to pass over at the top")
     add("--delimiter", metavar="CHAR", type=_delimiter, help="one character, tab or spaces")
+    add(
+        "--multiline-cells",
+        action="store_true",
+        default=None,
+        help="a quoted cell may hold lines that look like rows",
+    )
     add("--missing", metavar="TEXT", action="append", help="marks a missing value; repeatable")
     add(
         "--missing-in",

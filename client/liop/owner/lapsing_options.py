@@ -14,7 +14,14 @@ from liop_protocol.stored.policy import Policy
 Fallbacks = dict[str, dict[str, str]]
 
 # These choose no row and change no cell by themselves.
-_HARMLESS = {"rows_from", "about_nobody", "unsafe_trust_select", "skipped_hashes", "types"}
+_HARMLESS = {
+    "rows_from",
+    "about_nobody",
+    "unsafe_trust_select",
+    "skipped_hashes",
+    "types",
+    "multiline_cells",
+}
 _NOTHING = ""
 
 

@@ -18,6 +18,7 @@ from liop.owner.drafting.understanding import (
     Understood,
     open_table,
     require_every_person,
+    require_one_spelling,
     understand_columns,
 )
 from liop.owner.reading import stored_options, whose
@@ -161,6 +162,8 @@ def _understand(
         columns = understand_columns(table, relation.crowd, settled[name], private=private)
         if person is not None and not relation.belongs_to:
             require_every_person(table, person, private=private)
+            if person in table.cells.indexes:
+                require_one_spelling(table, person)
         declarations.require_heeded(table, columns, told.for_reading(name))
         units = told.for_reading(name).options.units
         columns = [

@@ -108,15 +108,15 @@ def _keys(keys: Mapping[str, object]) -> Iterator[str]:
 def _source(prefix: str, table: Opened) -> Iterator[str]:
     keys, source = table.options.to_table(), table.cells.source
     types = keys.pop("types", {})
+    keys["caseless_ids"] = True  # as the draft has counted people
     for key in _BY_COLUMN if table.options.select is None else ():
         # The owner's flags were for all tables.
         given = keys.pop(key, {})
         if own := {n: one for i, n in enumerate(source.names) if (one := source.own(given, i))}:
             keys[key] = own
-    if keys:
-        yield comment("REVIEW: how the data is read. Analysts see only its effects.")
-        yield f"[{prefix}source]"
-        yield from (assignment(key, value) for key, value in keys.items())
+    yield comment("REVIEW: how the data is read. Analysts see only its effects.")
+    yield f"[{prefix}source]"
+    yield from (assignment(key, value) for key, value in keys.items())
     for name, kinds in types.items():
         yield f"\n[{prefix}source.types.{bare_key(name)}]"
         yield from (assignment(key, kind) for key, kind in kinds.items())

@@ -16,7 +16,7 @@ from liop.owner.feeding.leaving import counted
 from liop.owner.folding.bookmarks import Side
 from liop.owner.folding.rows import Rows, fingerprint, joined, without
 from liop.owner.links import Pseudonyms, pseudonyms_in
-from liop.owner.reading import SourceOptions
+from liop.owner.reading import SourceOptions, stored_options
 from liop.owner.reading.encoding import encode_table
 from liop_protocol.errors import InputError
 from liop_protocol.keys import digest
@@ -25,7 +25,7 @@ from liop_protocol.stored.dictionary import ColumnType
 from liop_protocol.stored.policy import Policy
 from liop_protocol.stored.table import MISSING_PSEUDONYM, person_array
 
-_ANY_TABLE = "*"
+_ANY_TABLE, _CASELESS = "*", "caseless"
 _OTHERWISE = "Feed the rows that should stay with `liop feed --replace`"
 
 
@@ -51,10 +51,11 @@ class Withdrawal:
         if not ids:
             raise InputError(f"{path} lists nobody")
         rows, spelled = [{"id": one} for one in ids.values()], []
+        options = SourceOptions(caseless_ids=_has_caseless_ids(policy))
         for column in columns.values():
             spec = TableSpec(columns={"id": column})
             try:
-                read, _ = encode_table(rows, spec, key, SourceOptions(), private=False, settled={})
+                read, _ = encode_table(rows, spec, key, options, private=False, settled={})
             except InputError as error:
                 raise InputError(f"{path} must have one id on each line: {error}") from None
             spelled.append(pseudonyms_in(read, "id"))
@@ -64,7 +65,7 @@ class Withdrawal:
         self._dropped, self._is_screened = Counter[str](), policy.has_mode("screened")
         people = ((name, spec.person) for name, spec in policy.tables.items() if spec.person)
         marks = [_mark_of(table, column) for own, column in people for table in (own, _ANY_TABLE)]
-        marks += map(_mark_of_type, columns)
+        marks += map(_mark_of_type, [*columns, *[_CASELESS] * _has_caseless_ids(policy)])
         self._columns = np.array(marks, "<u8")
 
     def applied_to(self, served: Side) -> Side:
@@ -128,11 +129,21 @@ def _mark_of_type(kind: str) -> np.uint64:
     return _mark_of("", kind)
 
 
+def _has_caseless_ids(policy: Policy) -> bool:
+    return any(stored_options(policy, name).caseless_ids for name in policy.dataset.private_tables)
+
+
 def require_recognisable(withdrawn: bytes, policy: Policy) -> None:
     """Under a policy that stores their ids otherwise, or not at all, they would pass unseen."""
     marks = np.frombuffer(withdrawn, "<u8")
     kinds = [kind for kind in get_args(ColumnType) if _mark_of_type(kind) in marks]
     tables = policy.dataset.private_tables if withdrawn else {}
+    if withdrawn and (_mark_of_type(_CASELESS) in marks) != _has_caseless_ids(policy):
+        raise InputError(
+            "`liop fold --without` took people out under another `caseless_ids`, so they could "
+            "pass unseen. Set that key of [source] as it was; or remove them from your files, "
+            "and pass --unsafe-forget-withdrawn"
+        )
     marked = _former_people(policy, marks)
     # All tables' people are one set of ids. The first lists of withdrawn people had no marks.
     is_same_person = not kinds or any(spec.person in marked[name] for name, spec in tables.items())

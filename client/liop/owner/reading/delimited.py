@@ -19,6 +19,7 @@ from liop.owner.reading.source import Source
 from liop_protocol.errors import InputError
 
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
+_CHANCE_LINES_AND_CELLS = 5
 # Twice as quick as trimming every cell.
 _TRIMMED = (
     "CASE WHEN strlen(@) = length(@) AND NOT prefix(@, ' ') AND NOT suffix(@, ' ') THEN @ "
@@ -135,6 +136,7 @@ class DelimitedText(Source):
                     rows = lines = block.count("\n", start, end)
                     last = block[block.rfind("\n", 0, end - 1) + 1 : end]
                 elif row := split_row(block, start, self.layout.delimiter):
+                    self._refuse_swallowed_rows(block[start : row.end], line)
                     if rows := int(bool(row.filled)):
                         pieces.append(last := self._tidied(row, line))
                     end, lines = row.end, block.count("\n", start, row.end)
@@ -152,6 +154,18 @@ class DelimitedText(Source):
                     self._shifts.append((self._rows, line - self._rows))
             yield "".join(pieces)
         self._refuse_total(split_row(last, 0, self.layout.delimiter))
+
+    def _refuse_swallowed_rows(self, text: str, line: int) -> None:
+        """Two stray quotes make one cell of all the rows between them."""
+        lines = [one for one in text.split("\n") if one.strip()]
+        if len(lines) < 2 or self.options.multiline_cells:
+            return
+        if _are_rows([one.split(self.layout.delimiter) for one in lines], len(self.headings)):
+            raise InputError(
+                f"{self.label}, line {line}: a quote makes one row of {len(lines):,} lines that "
+                "each look like a row. Remove or double it, and the quote that ends them; or, if "
+                "they are one cell, give --multiline-cells"
+            )
 
     def _tidied(self, row: Row, line: int) -> str:
         cells, width, delimiter = row.cells, len(self.headings), self.layout.delimiter
@@ -179,6 +193,15 @@ class DelimitedText(Source):
         is_a_value = any(first in row.cells for row in self.layout.sample[:-1])
         if _TOTAL.fullmatch(first) and not is_a_value:
             raise InputError(f"{self.label}: the last row looks like a row of totals; remove it")
+
+
+def _are_rows(lines: Sequence[Sequence[str]], width: int) -> bool:
+    """Prose has delimiters too, but not as many in each line, nor numbers in one place."""
+    if any(len(cells) != width for cells in lines):
+        return False
+    shapes = ({re.sub(r"\d+", "0", cell) for cell in column} for column in zip(*lines, strict=True))
+    is_numbered = any(len(own) == 1 and "0" in min(own) for own in shapes)
+    return is_numbered or (width > 1 and len(lines) + width > _CHANCE_LINES_AND_CELLS)
 
 
 def _is_bare(block: str, delimiter: str) -> bool:

@@ -87,6 +87,13 @@ def encode_source(
     for name, column in spec.columns.items():
         if not (column.forbidden or layout.has_strings(column)):
             notes += [f"column {name!r}: {note}" for note in _review(arrays[name], column)]
+        if column.max_bytes:
+            last_bytes = arrays[layout.spelling_arrays(name, column)[-1]] >> np.uint64(56)
+            if count := np.count_nonzero(last_bytes == layout.CUT_SHORT):
+                notes.append(
+                    f"column {name!r}: {_rows(count)} a value longer than `max_bytes`, of which "
+                    f"private tools get only the first {column.max_bytes - 1} bytes"
+                )
     people = rows
     if spec.person is not None:
         people, note = _count_people(arrays[spec.person], spec, source, private)
@@ -171,7 +178,7 @@ def _review(array: Array, column: Column) -> Iterator[str]:
         undeclared = array == UNDECLARED
         array[undeclared] = column.labels.index(OTHER)
         if count := np.count_nonzero(undeclared):
-            fate = "kept for filters and grouped" if column.max_bytes else "sealed"
+            fate = "grouped" if column.max_bytes else "sealed"
             yield f'{_rows(count)} a value that `values` does not list, {fate} as "{OTHER}"'
     elif column.type != "boolean":
         present = array[array != layout.MISSING_DATE] if column.type == "date" else array

@@ -80,6 +80,8 @@ class SourceOptions(Record, frozen=True, kw_only=True):
     encoding: str | None = None
     sheet: str | None = None
     skip_rows_without_person: bool | None = None
+    # Whether an email address or a UUID is one id in any case. Stored pseudonyms depend on it.
+    caseless_ids: bool | None = None
 
     # What stands for a missing value, besides an empty field.
     missing: tuple[str, ...] | None = None
@@ -103,6 +105,8 @@ class SourceOptions(Record, frozen=True, kw_only=True):
     skip_lines: Count | None = None
     # What the seal passed over in each file that has no header. Other lines must be no rows.
     skipped_hashes: tuple[str, ...] | None = None
+    # Whether a quoted cell may hold lines that look like rows.
+    multiline_cells: bool | None = None
     # One character, or "spaces" for any run of spaces and tabs.
     delimiter: Annotated[str, Meta(pattern=r"\A([\t !#-~]|spaces)\Z")] | None = None
 

@@ -36,6 +36,7 @@ _NO_BREAK_SPACE = "\u00a0"
 # Full-width forms, the minus sign and the wider spaces, and their twins in ASCII.
 _WIDE = "".join(map(chr, range(0xFF01, 0xFF5F))) + "\u2212\u00a0\u202f\u3000"
 _NARROW = "".join(map(chr, range(0x21, 0x7F))) + "-   "
+_EMAIL_OR_UUID = r"\S+@\S+|[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}"
 _WHOLE_AS_DECIMAL = r"-?\d+\.0"
 _USUAL_DATE = r"[12]\d\d\d-\d\d-\d\d"
 _ISO_DATE = r"([1-9]\d\d\d|0[1-9]\d\d|00[1-9]\d|000[1-9])-\d\d?-\d\d?"
@@ -96,11 +97,14 @@ def parsed(text: str, kind: ColumnType, spelling: Spelling) -> str:
     )
 
 
-def as_id(text: str) -> str:
+def as_id(text: str, *, is_caseless: bool = True) -> str:
     """SQL for an id in one spelling, so that two which mean the same do not make two people."""
     # Where some id is missing, pandas writes all the others as decimals.
     is_whole = f"suffix({text}, '.0') AND {matches(text, _WHOLE_AS_DECIMAL)}"
-    return f"CASE WHEN {is_whole} THEN {text}[:-3] ELSE {parsed(text, 'category', Spelling())} END"
+    own = parsed(text, "category", Spelling())
+    may_be = f"(contains({text}, '@') OR strlen({text}) = 36)"
+    folding = f"WHEN {may_be} AND {matches(text, _EMAIL_OR_UUID)} THEN lower({own}) " * is_caseless
+    return f"CASE WHEN {is_whole} THEN {text}[:-3] {folding}ELSE {own} END"
 
 
 class Guess(NamedTuple):

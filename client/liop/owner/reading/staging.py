@@ -42,7 +42,9 @@ def stage(database: Database, source: Source, spec: TableSpec) -> Staged:
     for number, (name, column) in enumerate(columns.items()):
         text, guess, spelling = f"t{number}", f"g{number}", source.spelling(positions[name])
         kind = column.type
-        value = as_id(text) if column.forbidden and kind == "text" else parsed(text, kind, spelling)
+        value = parsed(text, kind, spelling)
+        if column.forbidden and kind == "text":
+            value = as_id(text, is_caseless=bool(source.options.caseless_ids))
         if quick := plainest(text, guess, kind, spelling):
             guesses.append(f"{quick.cast} AS {guess}")
             value = f"CASE WHEN {quick.is_right} THEN {guess} ELSE {value} END"

@@ -15,6 +15,9 @@ from liop_protocol.errors import InputError
 class Sheet(DelimitedText):
     """A line of its text is a row of the sheet."""
 
+    def _refuse_swallowed_rows(self, text: str, line: int) -> None:
+        """Its quotes are our own."""
+
 
 def workbook_sheet(path: Path, options: SourceOptions, wanted: Collection[str]) -> Sheet:
     try:
