@@ -105,3 +105,11 @@ class Cells:
             "WHERE a IS NOT NULL AND b IS NOT NULL)"
         )
         return ones, others, pairs
+
+    def most_beside_one(self, one: int, other: int) -> int:
+        """The most different values of `one` that occur with a single value of `other`."""
+        (most,) = self.database.row(
+            f"SELECT coalesce(max(n), 0) FROM (SELECT count(DISTINCT c{one}) AS n "
+            f"FROM {self.table} WHERE c{other} IS NOT NULL GROUP BY c{other})"
+        )
+        return int(most)

@@ -44,6 +44,10 @@ _DOER = r"\w{3,}((?<![mc])ent|ant|ee|(?<!numb)er|or|ian|ist)"
 _FAINTLY_LIKE_ID = (
     rf"(.* )?(\w{{3,}}((?<![aou])id|{_NUMBER})|({_DOER}|{_PEOPLE})( ?(key|code|name))?)( \d+)?"
 )
+_ROLES = (
+    "resident|tenant|occupant|inmate|pupil|child|guest|passenger|driver|worker|claimant|payee|"
+    "borrower|voter|player|author|owner|login|handle"
+)
 _SETTINGS = (
     "location|site|organi[sz]ation|provider|payer|clerk|merchant|supplier|carrier|region|country|"
     "city|zone|store|shop|branch|warehouse|station|route|flight|hospital|clinic|facility|ward|"
@@ -159,6 +163,11 @@ def is_like_id(name: str) -> bool:
 def is_faintly_like_id(name: str) -> bool:
     """As `residentid` and `tenant` are, but also `lipid` and `quarter`."""
     return _is(_FAINTLY_LIKE_ID, name)
+
+
+def is_role(name: str) -> bool:
+    """Its few values may be people, unlike those of `gender` or `smoker`."""
+    return _is(rf"({_ROLES})( ?(key|code|name))?", name)
 
 
 def says_who(name: str) -> bool:

@@ -153,7 +153,8 @@ def _is_named_like_id(cells: Cells, index: int) -> bool:
     is_numeric_code = names.is_code(name) and cells.share(index, "is_whole").is_most
     is_faint = names.is_faintly_like_id(name) and not names.is_amount(name)
     is_faint = is_faint or (is_numeric_code and not name.isalpha())
-    return names.is_like_id(name) or (is_faint and cells.share(index).values > _FEW_VALUES)
+    has_many = cells.share(index).values > _FEW_VALUES
+    return names.is_like_id(name) or names.is_role(name) or (is_faint and has_many)
 
 
 def _holds_tokens(cells: Cells, index: int) -> bool:
@@ -216,9 +217,16 @@ def _is_rival(cells: Cells, person: int, other: int) -> bool:
     """Whether `other` gathers rows that `person` keeps apart, so that they may be one person's."""
     people, others, pairs = cells.pairs(person, other)
     name = cells.source.names[other]
+    if pairs == others:
+        return False
+    # Two people may share a number by chance or by mistake, and a few may share a name.
+    most = cells.most_beside_one(person, other)
     if names.is_identifier(name) and not _is_own_id(name):
-        # A name or an address of the person's own. Two people may well share one.
         has_many_rows = people < cells.share(person).rows
-        if pairs <= people * 1.1 and (has_many_rows or pairs < others * 1.5):
-            return False
-    return pairs > others * 1.02 and not counts_within(cells, person, other)
+        is_persons_own = pairs <= people * 1.1 and (has_many_rows or pairs < others * 1.5)
+        if is_persons_own and names.person_rank(name) is not None:
+            return most > 2 or pairs > others * 1.02
+        if is_persons_own:
+            return most > _FEW_VALUES and not has_many_rows
+    is_gathering = _is_own_id(name) or most > 2 or pairs > others * 1.02
+    return is_gathering and not counts_within(cells, person, other)
