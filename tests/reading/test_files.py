@@ -254,6 +254,14 @@ def test_two_stray_quotes_swallow_no_rows_in_silence(save, delimiter, last, quot
     assert len(read(path, policy_of(NOTES), multiline_cells=True)[0]["id"]) == 110 - last
 
 
+@pytest.mark.parametrize(("quoted", "end"), [('"rush, please', "\n"), ('"rush', ",\n")])
+def test_nor_do_they_among_lines_with_more_delimiters(save, quoted, end):
+    notes = {10: quoted, 80: 'screen 24"'}
+    path = save("id,note\n" + "".join(f"{n},{notes.get(n, 'fine')}{end}" for n in range(100)))
+    with pytest.raises(InputError, match="--multiline-cells"):
+        read(path, policy_of(NOTES))
+
+
 def test_prose_on_several_lines_is_one_cell(save):
     path = save('id,note\n1,"Seen today\nWell, on the whole"\n2,"1 tablet\n2 at night"\n')
     assert read(path, policy_of(NOTES))[0]["id"] == [1, 2]

@@ -110,6 +110,18 @@ PAIRS = {
         lambda n: ["NA" if n < 100 else "APAC" if n < 140 else "EU"],
         [["APAC"]],
     ),
+    "many rows that make NA look out of place": single(
+        "region",
+        lambda n: [["NA", "APAC", "EMEA"][n % 3]],
+        [["unknown"]] * 500,
+        {"options": OPTIONS(missing_by_column={"visits.region": ()})},
+    ),
+    "a column's only dates in another order": single(
+        "ordered returned",
+        lambda n: [f"{n % 28 + 1:02}/02/2020", "2020-03-01" * (n < 30)],
+        [["01/02/2020", f"03/{day}/2020"] for day in range(13, 16)],
+        {"options": OPTIONS(date_format_by_column={"returned": "%m/%d/%Y"})},
+    ),
     "the only known ward": single("ward", lambda n: ["unassigned"], [["Burns"]]),
     "a fifth partner": Pair(
         {

@@ -6,7 +6,7 @@ from functools import partial
 from liop.owner.drafting import names
 from liop.owner.drafting.cells import MOST, Cells
 from liop.owner.drafting.column_types import NEARLY_DATE
-from liop.owner.drafting.crowd import Crowd
+from liop.owner.drafting.crowd import Crowd, Part
 from liop.owner.drafting.doubts import questions
 from liop.owner.drafting.told import Told
 from liop.owner.reading.database import literal, literals
@@ -193,7 +193,7 @@ def later_gaps(crowd: Crowd, index: int, told: Told) -> dict[str, bool]:
     if crowd.source.own(told.options.missing_by_column, index) is not None:
         return {}
     found = _gaps(crowd, index, told)
-    usual = (*_NANS, *["NA"] * _is_na_out_of_place(crowd, index))
+    usual = (*_NANS, *["NA"] * _is_na_out_of_place(crowd, index, crowd.part))
     words = sorted(_unwritten(DOUBTFUL_MARKERS, told.options))
     return {word: found.get(word, word in usual) for word in words}
 
@@ -219,7 +219,7 @@ def _markers_beside(crowd: Crowd, index: int) -> Sequence[str]:
     if is_coded and crowd.part_of_rows(index, _UNMARKED) >= 0.5:
         return DOUBTFUL_MARKERS
     # "None" is a level in many a category.
-    is_gap = _has_words(crowd, index) and _is_na_out_of_place(crowd, index)
+    is_gap = _has_words(crowd, index) and _is_na_out_of_place(crowd, index, crowd.part_of_rows)
     return ("NA", *_NANS) if is_gap else _NANS
 
 
@@ -228,18 +228,17 @@ def _has_words(crowd: Crowd, index: int) -> bool:
     return crowd.part_of_rows(index, f"NOT {_TWO_CAPITALS}", _UNMARKED) > 1 - MOST + 1e-9
 
 
-def _is_na_out_of_place(crowd: Crowd, index: int) -> bool:
-    """As it is beside `never` or `F`. Beside `APAC` or `Asia` it may be North America."""
+def _is_na_out_of_place(crowd: Crowd, index: int, part: Callable[[int, str, str], Part]) -> bool:
+    """As it is beside `never` or `F`. Beside `APAC` or `Asia` it may be North America.
+
+    Before the people are known, `part` must count rows, or the check would test another rule.
+    """
     name = crowd.source.names[index]
     if names.is_identifier(name) or names.is_id(name) or names.is_free_text(name):
         return True
-    if crowd.part(index, _CAPITALISED, _UNMARKED) < _SOME:
+    if part(index, _CAPITALISED, _UNMARKED) < _SOME:
         return True
-    return not _has_short_forms(crowd, index) and _writes_na_for_gaps(crowd)
-
-
-def _has_short_forms(crowd: Crowd, index: int) -> bool:
-    return crowd.part(index, _SHORT_FORM, _UNMARKED) >= _SOME
+    return part(index, _SHORT_FORM, _UNMARKED) < _SOME and _writes_na_for_gaps(crowd)
 
 
 def _writes_na_for_gaps(crowd: Crowd) -> bool:
@@ -258,7 +257,9 @@ def _require_plain_na(crowd: Crowd, index: int, told: Told) -> None:
         is_kept
         and "NA" not in (told.options.missing or ())
         and _has_words(crowd, index)
-        and (_writes_na_for_gaps(crowd) or not _has_short_forms(crowd, index))
+        and (
+            _writes_na_for_gaps(crowd) or crowd.part_of_rows(index, _SHORT_FORM, _UNMARKED) < _SOME
+        )
     ):
         raise InputError(f"the file leaves open {gap_in_doubt(crowd, index, 'NA')}")
 
@@ -396,9 +397,16 @@ def _dated(crowds: Sequence[Crowd], told: Told) -> Iterator[tuple[Crowd, int]]:
 
 def _date_readings(crowds: Sequence[Crowd], told: Told) -> dict[tuple[Crowd, int], str | None]:
     shared, own = _date_formats(crowds, told)
+    # Without the only person who has such dates in it, a column is read by the shared format.
+    filled = (
+        (crowd, index)
+        for crowd in crowds
+        for index in crowd.cells.indexes
+        if crowd.cells.share(index, _DAY_AND_MONTH).rows
+    )
     return {
         (crowd, index): own.get(crowd.source.names[index], shared)
-        for crowd, index in _dated(crowds, told)
+        for crowd, index in [*_dated(crowds, told), *(filled if shared else ())]
         if not crowd.source.own(told.options.date_format_by_column, index)
     }
 

@@ -197,11 +197,13 @@ class DelimitedText(Source):
 
 def _are_rows(lines: Sequence[Sequence[str]], width: int) -> bool:
     """Prose has delimiters too, but not as many in each line, nor numbers in one place."""
-    if any(len(cells) != width for cells in lines):
+    rows = [cells[:width] for cells in lines if len(cells) >= width and not any(cells[width:])]
+    # The two cells with the quotes may have delimiters of their own.
+    if len(rows) < max(2, 0.8 * (len(lines) - 2)):
         return False
-    shapes = ({re.sub(r"\d+", "0", cell) for cell in column} for column in zip(*lines, strict=True))
+    shapes = ({re.sub(r"\d+", "0", cell) for cell in column} for column in zip(*rows, strict=True))
     is_numbered = any(len(own) == 1 and "0" in min(own) for own in shapes)
-    return is_numbered or (width > 1 and len(lines) + width > _CHANCE_LINES_AND_CELLS)
+    return is_numbered or (width > 1 and len(rows) + width > _CHANCE_LINES_AND_CELLS)
 
 
 def _is_bare(block: str, delimiter: str) -> bool:
