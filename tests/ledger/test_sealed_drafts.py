@@ -12,6 +12,7 @@ from liop_simulator.node import SimulatedNode
 from tests.support.bundles import opened
 from tests.support.live import COLUMNS, PRIVATE, live_node, parse_policy, readings
 from tests.support.shared import ROOT
+from tests.support.tables import sole
 
 TEXT = PRIVATE.replace("[tools", "delta = 1e-7\n[tools") + COLUMNS
 POLICY = parse_policy(TEXT)
@@ -126,3 +127,13 @@ def test_the_first_bundle_in_service_pays_for_a_draft_that_was_sealed_after_it(t
         pass
     with live_node(tmp_path / "state", drafted("1")) as node:
         assert charged(node) == "21"
+
+
+def test_another_export_of_the_same_columns_is_known_by_them(tmp_path):
+    respelled = {"_".join(name.upper()): one for name, one in sole(POLICY).columns.items()}
+    table = replace(sole(POLICY), columns=respelled, person="H_O_S_T")
+    other = replace(POLICY.dataset, name="february", tables={"february": table})
+    with live_node(tmp_path / "state", POLICY) as node:
+        memory = LedgerMemory(node.owner_key, simulated=True)
+        with pytest.raises(liop.InputError, match="looks like readings"):
+            memory.check_name(other)

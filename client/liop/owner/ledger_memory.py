@@ -331,8 +331,11 @@ def _columns(dataset: Dataset) -> tuple[str, ...]:
 
 
 def _looks_like(dataset: Dataset, columns: tuple[str, ...]) -> bool:
-    own = set(_columns(dataset))
-    return 2 * len(own & set(columns)) > min(len(own), len(columns))
+    """Another tool's export has `Blood Group` for `blood_group`."""
+    own, other = (
+        {"".join(filter(str.isalnum, n)) for n in one} for one in (_columns(dataset), columns)
+    )
+    return 2 * len(own & other) > min(len(own), len(other))
 
 
 def _fields(manifest: Manifest) -> dict[str, str]:
