@@ -237,3 +237,45 @@ def test_an_email_or_a_uuid_is_one_person_in_any_case(spell, save, init):
     # A policy without the key must go on giving the pseudonyms that its bundles hold.
     earlier = replace(policy, source={})
     assert read_table(path, earlier, pseudonym_key=bytes(32))[0].people == 120
+
+
+@pytest.mark.parametrize(("one", "other"), [("{:05}", "{}"), ("AB{:05}", "ab{:05}")])
+def test_no_tables_are_linked_that_spell_one_id_otherwise(one, other, save, init):
+    ids = range(9900, 10100)
+    patients = save(text("patient_id,age", [(one.format(n), 40) for n in ids]), "patients.csv")
+    rows = [((other if n < 10000 else one).format(n), 1) for n in ids] * 2
+    visits = save(text("patient_id,cost", rows), "visits.csv")
+    assert "only in capitals or leading zeros" in init.refusal(patients, visits)
+    if other == "{}":
+        assert "--zero-padded 'patient_id=5'" in init.notes
+        policy = init(patients, visits, "--zero-padded=patient_id=5")
+        assert people_in(patients, policy, "patients") == people_in(visits, policy, "visits")
+
+
+def people_in(path, policy, table=None):
+    read, _ = read_table(path, policy, pseudonym_key=bytes(32), table=table)
+    return set(read.values["patient_id"].cast("Q"))
+
+
+@pytest.mark.parametrize("spelled", ["{}", "{}.0"])
+def test_later_ids_get_back_the_zeros_that_the_drafted_ones_had(spelled, save, init):
+    first = save(text("patient_id,age", [(f"{n:05}", 40) for n in range(60)]))
+    later = save(text("patient_id,age", [(spelled.format(n), 40) for n in range(60)]), "b.csv")
+    policy = init(first)
+    assert people_in(first, policy) == people_in(later, policy)
+
+
+@pytest.mark.parametrize(
+    "select",
+    [
+        "FROM customers WHERE {0}(email) NOT IN (SELECT {0}(email) FROM optouts)",
+        "SELECT *, {0}(email) IN (SELECT {0}(email) FROM optouts) AS gone FROM customers",
+    ],
+)
+def test_a_list_of_who_opted_out_misses_nobody_for_their_capitals(select, save, init):
+    customers = save(
+        text("email,age", [(f"Ann{n}@x.org", 40) for n in range(300)]), "customers.csv"
+    )
+    optouts = save(text("email", [(f"ann{n}@x.org",) for n in range(150)]), "optouts.csv")
+    assert "with lower()" in init.refusal(customers, optouts, "--select", select.format("trim"))
+    init(customers, optouts, "--select", select.format("lower"))

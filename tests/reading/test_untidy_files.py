@@ -280,3 +280,19 @@ def test_a_drafted_policy_skips_no_row_of_a_later_file(save, init, top, is_hashe
     if is_hashed or not is_like_a_row:
         assert rows(f"{top}\n{body}") == 100
     assert rows(body, skip_lines=0) == rows(f"Bern,5,5\n{body}", header=False) == 100
+
+
+def test_rows_that_a_sheet_hides_are_taken_only_by_a_flag(tmp_path, init):
+    workbook, path = openpyxl.Workbook(), tmp_path / "filtered.xlsx"
+    workbook.active.row_dimensions[3].hidden = True
+    sheet = workbook.create_sheet("people")
+    for row in [("patient_id", "consent"), *((n, "yes" if n % 4 else "no") for n in range(40))]:
+        sheet.append(row)
+    sheet.row_dimensions[50].hidden = True  # an empty one
+    workbook.save(path)
+    init(path)
+    for number in range(2, 42, 4):
+        sheet.row_dimensions[number].hidden = True
+    workbook.save(path)
+    assert "hides 10 of its rows, such as row 2" in init.refusal(path)
+    assert len(read(path, init(path, "--read-hidden-rows"))[0]["consent"]) == 40

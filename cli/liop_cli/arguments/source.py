@@ -39,6 +39,12 @@ def add_source_arguments(parser: ArgumentParser) -> None:
     )
     add("--encoding", metavar="NAME", help="of text that is not UTF-8, such as cp1252")
     add("--sheet", metavar="NAME", help="of a spreadsheet that has several")
+    add(
+        "--read-hidden-rows",
+        action="store_true",
+        default=None,
+        help="take also the rows that a spreadsheet or its filter hides",
+    )
     add("--columns", metavar="A,B,C", type=_names, help="names for a headerless file's columns")
     add("--header", action=BooleanOptionalAction, help="whether the first row is a header")
     add("--skip-lines", metavar="N", type=int, help="lines to pass over at the top")
@@ -60,6 +66,13 @@ def add_source_arguments(parser: ArgumentParser) -> None:
     add("--decimal-comma", action=BooleanOptionalAction, help="whether 1,5 is one and a half")
     add("--thousands", metavar="CHAR", help="the separator in 1,000,000")
     add("--unit", metavar="COLUMN=UNIT", type=assignment, action="append", help="as in 70 kg")
+    add(
+        "--zero-padded",
+        metavar="COLUMN=DIGITS",
+        type=_width,
+        action="append",
+        help="give ids back the leading zeros that a spreadsheet has dropped",
+    )
     add(
         "--date-format",
         metavar="[COLUMN=]FORMAT",
@@ -102,6 +115,7 @@ def source_options(arguments: Namespace) -> "SourceOptions":
     given["date_format"] = formats.pop("", None)
     given["date_format_by_column"] = formats or None
     given["units"] = once_each("--unit", arguments.unit or ()) or None
+    given["zero_padded"] = once_each("--zero-padded", arguments.zero_padded or ()) or None
     markers: dict[str, list[str]] = {}
     for column, marker in arguments.missing_in or ():
         markers.setdefault(column, []).extend(filter(None, [marker]))
@@ -115,6 +129,13 @@ def assignment(text: str) -> tuple[str, str]:
     if not column or not value:
         raise ArgumentTypeError("write the column's name, then =, then the value")
     return column, value
+
+
+def _width(text: str) -> tuple[str, int]:
+    column, digits = assignment(text)
+    if not digits.isdecimal():
+        raise ArgumentTypeError("write the column's name, then =, then a number of digits")
+    return column, int(digits)
 
 
 def once_each(flag: str, pairs: Iterable[tuple[str, T]]) -> dict[str, T]:

@@ -20,6 +20,7 @@ _HARMLESS = {
     "unsafe_trust_select",
     "skipped_hashes",
     "types",
+    "read_hidden_rows",
     "multiline_cells",
 }
 _NOTHING = ""

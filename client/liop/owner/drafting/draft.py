@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from liop.owner.drafting import declarations, identifiers, names
+from liop.owner.drafting.id_spellings import require_one_spelling
 from liop.owner.drafting.keys import TableRelation
 from liop.owner.drafting.later_markers import with_later_markers
 from liop.owner.drafting.layout import TOOLS, policy_text
@@ -18,7 +19,6 @@ from liop.owner.drafting.understanding import (
     Understood,
     open_table,
     require_every_person,
-    require_one_spelling,
     understand_columns,
 )
 from liop.owner.reading import stored_options, whose
@@ -156,14 +156,13 @@ def _understand(
     bounds = {table_named(n or min(relations), relations): told.max_rows[n] for n in told.max_rows}
     if len(bounds) < len(told.max_rows):
         raise InputError("--max-rows is given twice for one table")
-    understood = {}
+    understood, named = {}, {}
     for name, relation in relations.items():
         table, person = tables[name], relation.person
         columns = understand_columns(table, relation.crowd, settled[name], private=private)
         if person is not None and not relation.belongs_to:
             require_every_person(table, person, private=private)
-            if person in table.cells.indexes:
-                require_one_spelling(table, person)
+            named[table] = person
         declarations.require_heeded(table, columns, told.for_reading(name))
         units = told.for_reading(name).options.units
         columns = [
@@ -173,6 +172,7 @@ def _understand(
         understood[name] = Understood(
             name, table.cells, person, columns, bounds.get(name), bool(table.options.select)
         )
+    require_one_spelling(named)
     return understood
 
 

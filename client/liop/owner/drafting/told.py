@@ -62,6 +62,7 @@ class Told:
         options = replace(
             self.options,
             missing_by_column=_own(self.options.missing_by_column, table) or None,
+            zero_padded=_own(self.options.zero_padded, table) or None,
             units=_own(self.options.units, table) or None,
             date_format_by_column=_own(self.options.date_format_by_column, table) or None,
         )
@@ -71,7 +72,11 @@ class Told:
     def read_columns(self) -> list[str]:
         options = self.options
         tables = (options.units, options.date_format_by_column, options.missing_by_column)
-        return [*self.types, *(column for table in tables for column in table or ())]
+        return [
+            *self.types,
+            *(options.zero_padded or ()),
+            *(column for table in tables for column in table or ()),
+        ]
 
 
 def columns_named(name: str, sources: Mapping[str, Source]) -> list[tuple[str, int]]:

@@ -28,7 +28,7 @@ from liop.owner.reading.opening import first_row, open_source, open_tables
 from liop.owner.reading.options import Data, SourceOptions
 from liop.owner.reading.selection import is_named
 from liop.owner.reading.source import Source, folded
-from liop.owner.reading.spellings import LOSES_DIGITS, as_id, matches
+from liop.owner.reading.spellings import LOSES_DIGITS, matches
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import ColumnType
 
@@ -181,21 +181,6 @@ def require_every_person(table: Opened, person: int, *, private: bool) -> None:
         f"know whose each row is, and {_gaps(cells, person):,} of them have no value here; "
         "fill them in, or give --skip-rows-without-person"
     )
-
-
-def require_one_spelling(table: Opened, person: int) -> None:
-    """`p17` and `P17` would be two people, each with a guarantee of their own."""
-    cells, own = table.cells, as_id("value")
-    ids, caseless = cells.database.row(
-        f"SELECT count(DISTINCT {own}), count(DISTINCT lower({own})) "
-        f"FROM {cells.values} WHERE col = {person}"
-    )
-    if ids > caseless and not cells.source.own(table.told_types, person):
-        name = cells.source.names[person]
-        raise InputError(
-            f"{cells.source.label}, column {name!r}: some ids differ only in capitals. If they are "
-            f"one person's, write them alike. If they are not, give --type '{name}=text'"
-        )
 
 
 def _tier_in_doubt(table: Opened, index: int) -> str:

@@ -18,6 +18,7 @@ from liop.owner.folding.rows import Rows, fingerprint, joined, without
 from liop.owner.links import Pseudonyms, pseudonyms_in
 from liop.owner.reading import SourceOptions, stored_options
 from liop.owner.reading.encoding import encode_table
+from liop.owner.reading.source import folded
 from liop_protocol.errors import InputError
 from liop_protocol.keys import digest
 from liop_protocol.stored.dataset import TableSpec
@@ -51,7 +52,9 @@ class Withdrawal:
         if not ids:
             raise InputError(f"{path} lists nobody")
         rows, spelled = [{"id": one} for one in ids.values()], []
-        options = SourceOptions(caseless_ids=_has_caseless_ids(policy))
+        options = SourceOptions(
+            caseless_ids=_has_caseless_ids(policy), zero_padded=_padding(policy)
+        )
         for column in columns.values():
             spec = TableSpec(columns={"id": column})
             try:
@@ -131,6 +134,17 @@ def _mark_of_type(kind: str) -> np.uint64:
 
 def _has_caseless_ids(policy: Policy) -> bool:
     return any(stored_options(policy, name).caseless_ids for name in policy.dataset.private_tables)
+
+
+def _padding(policy: Policy) -> dict[str, int]:
+    """For a list of ids, as the tables have it for theirs."""
+    widths = [
+        width
+        for name, spec in policy.tables.items()
+        for column, width in (stored_options(policy, name).zero_padded or {}).items()
+        if folded(column) == folded(spec.person or "")
+    ]
+    return {"id": max(widths)} if widths else {}
 
 
 def require_recognisable(withdrawn: bytes, policy: Policy) -> None:

@@ -79,6 +79,7 @@ class SourceOptions(Record, frozen=True, kw_only=True):
     unsafe_trust_select: bool | None = None
     encoding: str | None = None
     sheet: str | None = None
+    read_hidden_rows: bool | None = None
     skip_rows_without_person: bool | None = None
     # Whether an email address or a UUID is one id in any case. Stored pseudonyms depend on it.
     caseless_ids: bool | None = None
@@ -94,6 +95,8 @@ class SourceOptions(Record, frozen=True, kw_only=True):
     thousands: Literal[",", ".", " ", "'"] | None = None
     # What may stand before or after each of a column's numbers.
     units: dict[str, str] | None = None
+    # The digits that a column's ids have, with the leading zeros that spreadsheets drop.
+    zero_padded: dict[str, Annotated[int, Meta(ge=1, le=64)]] | None = None
     # The filled cells of a first row that is no data.
     units_row: tuple[str, ...] | None = None
     # Whether the second column of one name is NAME_2. Otherwise that name is refused.

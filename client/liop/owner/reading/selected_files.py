@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from liop.owner.reading.database import Database, identifier
 from liop.owner.reading.options import SourceOptions
 from liop.owner.reading.source import Source, folded, typed_source
-from liop.owner.reading.spellings import LOSES_DIGITS, matches, parsed
+from liop.owner.reading.spellings import LOSES_DIGITS, as_loose_id, matches, parsed
 from liop_protocol import limits
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import Column, ColumnType
@@ -45,6 +45,7 @@ class File:
         retyped: bool = False,
         backwards: bool = False,
         where: str = "true",
+        loose_id: int | None = None,
     ) -> None:
         """Let the SELECT see the table, without the cells that raise `doubts`."""
         source = self.source
@@ -55,10 +56,10 @@ class File:
             f"{self.value(index, kinds.get(index, 'text'))} AS {identifier(name or fitted)}"
             for index, (name, fitted) in enumerate(zip(names, source.names, strict=True))
         )
-        cells = ", ".join(
-            f"CASE WHEN {self.fits(n, own[n])} THEN c{n} END AS c{n}" if n in own else f"c{n}"
-            for n in range(len(names))
-        )
+        changed = {n: f"CASE WHEN {self.fits(n, kind)} THEN c{n} END" for n, kind in own.items()}
+        if loose_id is not None:
+            changed[loose_id] = as_loose_id(f"c{loose_id}")
+        cells = ", ".join(f"{changed.get(n, f'c{n}')} AS c{n}" for n in range(len(names)))
         view = f"files.{identifier(self.name)}"
         # In a subquery, where no heading can be taken for one of the table's own names.
         kept = (

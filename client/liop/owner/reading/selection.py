@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from liop.owner.reading.across_rows import keeps_order, takes_columns_by_place
 from liop.owner.reading.database import Database, identifier
 from liop.owner.reading.independence import keep_apart
+from liop.owner.reading.missed_matches import refuse_missed_matches
 from liop.owner.reading.options import NothingKeptError, SourceOptions, Whose
 from liop.owner.reading.selected_files import (
     LABEL,
@@ -80,6 +81,8 @@ def select_from(
     run_select(database, select, "main.selected", files)
     result = typed_source(database, LABEL, "main.selected", of_result(options, files))
     _refuse_doubts(database, select, files, doubts, dictionary)
+    if whose and len(files) > 1 and not options.unsafe_trust_select:
+        refuse_missed_matches(database, select, files, dictionary, whose)
     # After a join, a grouping or a sort, the order of one person's rows depends on other people's.
     if private and not keeps_order(select):
         keep_apart(database, select, files, result, dictionary, whose)

@@ -14,7 +14,7 @@ import duckdb
 
 from liop.owner.reading.database import Database, identifier, literals
 from liop.owner.reading.options import NoRowsError, SourceOptions
-from liop.owner.reading.spellings import Spelling, complaint
+from liop.owner.reading.spellings import Spelling, complaint, matches
 from liop_protocol import limits
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import ColumnType
@@ -82,6 +82,10 @@ class Source:
         # Spaces around a field of delimited text belong to its layout, not to the value.
         trimmed = f"c{index}" if self.is_trimmed else f"trim(c{index})"
         value = f"c{index}" if verbatim else trimmed
+        if width := self.own(self.options.zero_padded, index):
+            is_short = matches(trimmed, rf"\d{{1,{width}}}(\.0)?")
+            padded = f"lpad(split_part({trimmed}, '.', 1), {width}, '0')"
+            value = f"CASE WHEN {is_short} THEN {padded} ELSE {value} END"
         if self.is_trimmed or not verbatim:
             markers.append("")
         if not markers:

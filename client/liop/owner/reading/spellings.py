@@ -107,6 +107,11 @@ def as_id(text: str, *, is_caseless: bool = True) -> str:
     return f"CASE WHEN {is_whole} THEN {text}[:-3] {folding}ELSE {own} END"
 
 
+def as_loose_id(text: str) -> str:
+    """Two ids that agree in this may be one, which an export has spelled otherwise."""
+    return rf"regexp_replace(lower({as_id(text)}), '^0+(\d+)$', '\1')"
+
+
 class Guess(NamedTuple):
     cast: str
     is_right: str

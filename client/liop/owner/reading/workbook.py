@@ -1,7 +1,10 @@
 """One sheet of a spreadsheet, as delimited text in memory."""
 
-from collections.abc import Collection
+import posixpath
+import zipfile
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from xml.etree import ElementTree
 
 from msgspec.structs import replace
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
@@ -24,10 +27,16 @@ def workbook_sheet(path: Path, options: SourceOptions, wanted: Collection[str]) 
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
             sheet = workbook.get_sheet_by_name(_sheet_name(path, workbook, options.sheet))
             rows = sheet.to_python(skip_empty_area=False)
-    except CalamineError:
+        hidden = set() if options.read_hidden_rows else _hidden_rows(path, sheet.name)
+    except (CalamineError, ElementTree.ParseError, zipfile.BadZipFile, KeyError, ValueError):
         raise InputError(
             f"{path} is a ZIP archive, or a spreadsheet that is damaged or has a password"
         ) from None
+    if filled := [n for n, row in enumerate(rows, 1) if n in hidden and any(map(str, row))]:
+        raise InputError(
+            f"{path} hides {len(filled):,} of its rows, such as row {filled[0]:,}. To leave them "
+            "out, copy the visible rows to a new file. To take them, give --read-hidden-rows"
+        )
     mark = options.decimal_mark
     text = "".join(csv_line([_text(cell, mark) for cell in row], ",") for row in rows)
     return Sheet(str(path), lambda: iter([text]), replace(options, delimiter=","), wanted)
@@ -46,6 +55,26 @@ def _sheet_name(path: Path, workbook: CalamineWorkbook, told: str | None) -> str
         names = ", ".join(map(repr, workbook.sheet_names))
         raise InputError(f"{path} has the sheets {names}; choose one with --sheet")
     return filled[0]
+
+
+def _hidden_rows(path: Path, name: str) -> set[int]:
+    """A filter only hides them, and calamine does not say which."""
+    with zipfile.ZipFile(path) as archive:
+        if "xl/workbook.xml" not in archive.namelist():
+            return set()
+
+        def elements(part: str, tag: str) -> Iterator[dict[str, str]]:
+            with archive.open(part) as file:
+                for _, element in ElementTree.iterparse(file):  # noqa: S314  (the owner's own file)
+                    if element.tag.endswith(tag):
+                        yield {key.rpartition("}")[2]: own for key, own in element.items()}
+                    element.clear()
+
+        (link,) = (n["id"] for n in elements("xl/workbook.xml", "}sheet") if n["name"] == name)
+        links = elements("xl/_rels/workbook.xml.rels", "}Relationship")
+        (target,) = (one["Target"] for one in links if one["Id"] == link)
+        rows = enumerate(elements(posixpath.join("/xl", target)[1:], "}row"), 1)
+        return {int(row.get("r", n)) for n, row in rows if row.get("hidden") in ("1", "true")}
 
 
 def _text(cell: object, decimal_mark: str) -> str:
