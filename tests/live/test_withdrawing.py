@@ -425,14 +425,14 @@ def test_a_policy_that_could_not_show_who_withdrew_is_refused(lacking, tmp_path,
 
 
 def test_an_id_withdraws_without_its_leading_zeros(tmp_path):
-    padded = parse_policy(PRIVATE + "source.zero_padded.who = 3\n" + SHARED)
+    padded = parse_policy(PRIVATE + "source.loose_ids = true\n" + SHARED)
     (ids := tmp_path / "ids").write_text("7\n")
     with SimulatedNode(people("007", "008") | visits(7, 8), padded, tmp_path / "state") as node:
         assert liop.fold(node.owner_profile, padded, node.bundle, without=ids).rows == 2
 
 
 def test_an_email_address_withdraws_in_any_case(tmp_path):
-    caseless = parse_policy(PRIVATE + "source.caseless_ids = true\n" + SHARED)
+    caseless = parse_policy(PRIVATE + "source.loose_ids = true\n" + SHARED)
     data = people("ann@x.org", "bo@x.org") | visits("Ann@X.org", "ann@x.org", "bo@x.org")
     (ids := tmp_path / "ids").write_text("ANN@x.org\n")
     with SimulatedNode(data, caseless, tmp_path / "state") as node:
@@ -440,5 +440,5 @@ def test_an_email_address_withdraws_in_any_case(tmp_path):
         back, output = people("Ann@X.org") | visits("bo@x.org"), tmp_path / "b"
         with pytest.raises(liop.InputError, match="--without` took out"):
             liop.seal(back, caseless, node.owner_key, output)
-        with pytest.raises(liop.InputError, match="another `caseless_ids`"):
+        with pytest.raises(liop.InputError, match="another `loose_ids`"):
             liop.seal(back, parse_policy(PRIVATE + SHARED), node.owner_key, output)

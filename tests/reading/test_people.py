@@ -10,6 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from liop.owner.reading import read_table
+from liop_protocol.errors import InputError
 from tests.support.tables import sole
 
 CASES = runpy.run_path(str(Path(__file__).parents[1] / "cases/defaults/make.py"))
@@ -222,7 +223,36 @@ def test_one_repeat_of_a_persons_own_id_is_enough_to_ask(save, init):
 def test_ids_that_differ_only_in_capitals_are_asked_about(save, init):
     path = save(text("patient_id,x", [(f"P{n}", 1) for n in range(60)] + [("p7", 1)]))
     assert "differ only in capitals" in init.refusal(path)
-    init(path, "--type=patient_id=text")
+    assert len(people_in(path, init(path, "--exact-ids"))) == 61
+
+
+def test_later_ids_in_other_capitals_are_the_same_people(save, init):
+    first = save(text("patient_id,age", [(f"AB{n}", 40) for n in range(60)]))
+    later = save(text("patient_id,age", [(f"ab{n}", 40) for n in range(60)]), "b.csv")
+    policy = init(first)
+    assert people_in(first, policy) == people_in(later, policy)
+
+
+def test_other_ids_that_capitals_tell_apart_stay_apart(save, init):
+    path = save(
+        text("patient_id,case_id", [(f"P{n // 2}", f"{'aA'[n % 2]}{n // 2}") for n in range(60)])
+    )
+    assert "--exact-ids" in init.refusal(path)
+    table, _ = read_table(path, init(path, "--exact-ids"), pseudonym_key=bytes(32))
+    assert len(set(table.values["case_id"].cast("Q"))) == 60
+
+
+@pytest.mark.parametrize(("own", "listed"), [("a{}@x.org", "A{}@x.org"), ("0{}", "{}")])
+def test_a_list_by_another_id_misses_nobody_either(own, listed, save, init, tmp_path):
+    rows = [(f"P{n}", own.format(n)) for n in range(100, 400)]
+    files = save(text("patient_id,token", rows), "patients.csv"), tmp_path / "optouts.csv"
+    save(text("token", [(own.format(n),) for n in range(100, 200)]), "optouts.csv")
+    select = "FROM patients WHERE token NOT IN (SELECT token FROM optouts)"
+    policy = init(*files, "--select", select)
+    assert read_table(files, policy, pseudonym_key=bytes(32))[0].rows == 200
+    save(text("token", [(listed.format(n),) for n in range(100, 200)]), "optouts.csv")
+    with pytest.raises(InputError, match="optouts.token, patients.token differ only"):
+        read_table(files, policy, pseudonym_key=bytes(32))
 
 
 @pytest.mark.parametrize(
@@ -258,9 +288,11 @@ def people_in(path, policy, table=None):
 
 
 @pytest.mark.parametrize("spelled", ["{}", "{}.0"])
-def test_later_ids_get_back_the_zeros_that_the_drafted_ones_had(spelled, save, init):
-    first = save(text("patient_id,age", [(f"{n:05}", 40) for n in range(60)]))
-    later = save(text("patient_id,age", [(spelled.format(n), 40) for n in range(60)]), "b.csv")
+@pytest.mark.parametrize("odd", [[], [100_000]])
+def test_later_ids_without_their_zeros_are_the_same_people(spelled, odd, save, init):
+    ids = [*range(60), *odd]
+    first = save(text("patient_id,age", [(f"{n:05}", 40) for n in ids]))
+    later = save(text("patient_id,age", [(spelled.format(n), 40) for n in ids]), "b.csv")
     policy = init(first)
     assert people_in(first, policy) == people_in(later, policy)
 

@@ -7,6 +7,7 @@ import io
 import json
 import re
 import runpy
+import zipfile
 from pathlib import Path
 
 import duckdb
@@ -149,7 +150,7 @@ def test_what_was_settled_holds_for_the_next_file(save, init):
     table = "patient_id;cost\n1;1.500\n2;2,5\n"
     policy = init(save("Report\n\n" + table + "3;2.500\n4;0,5\n"))
     assert policy.source == {
-        "caseless_ids": True,
+        "loose_ids": True,
         "missing": sorted([*SURE_MARKERS, "NA", "NaN", "nan"]),
         "decimal_comma": True,
         "thousands": ".",
@@ -296,3 +297,16 @@ def test_rows_that_a_sheet_hides_are_taken_only_by_a_flag(tmp_path, init):
     workbook.save(path)
     assert "hides 10 of its rows, such as row 2" in init.refusal(path)
     assert len(read(path, init(path, "--read-hidden-rows"))[0]["consent"]) == 40
+
+
+def test_a_spreadsheet_whose_hidden_rows_cannot_be_told_needs_the_flag(tmp_path, init):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    rows = (f"<table:table-row>{cell.format(one)}</table:table-row>" for one in ("mrn", "M1", "M2"))
+    with zipfile.ZipFile(path := tmp_path / "people.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        archive.writestr(
+            "content.xml", f'<table:table table:name="a">{"".join(rows)}</table:table>'
+        )
+    assert "may hide rows" in init.refusal(path)
+    assert len(read(path, init(path, "--read-hidden-rows"))[0]["mrn"]) == 2

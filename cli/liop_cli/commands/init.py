@@ -78,6 +78,13 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--units-row", action="store_true", help="the first row below the header is no data"
     )
+    parser.add_argument(
+        "--exact-ids",
+        dest="loose_ids",
+        action="store_false",
+        default=None,
+        help="capitals and leading zeros tell ids apart",
+    )
     parser.add_argument("--force", action="store_true", help="replace an earlier policy")
     add_source_arguments(parser)
     parser.set_defaults(handler=_init)

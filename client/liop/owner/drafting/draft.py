@@ -156,13 +156,12 @@ def _understand(
     bounds = {table_named(n or min(relations), relations): told.max_rows[n] for n in told.max_rows}
     if len(bounds) < len(told.max_rows):
         raise InputError("--max-rows is given twice for one table")
-    understood, named = {}, {}
+    understood = {}
     for name, relation in relations.items():
         table, person = tables[name], relation.person
         columns = understand_columns(table, relation.crowd, settled[name], private=private)
         if person is not None and not relation.belongs_to:
             require_every_person(table, person, private=private)
-            named[table] = person
         declarations.require_heeded(table, columns, told.for_reading(name))
         units = told.for_reading(name).options.units
         columns = [
@@ -172,7 +171,8 @@ def _understand(
         understood[name] = Understood(
             name, table.cells, person, columns, bounds.get(name), bool(table.options.select)
         )
-    require_one_spelling(named)
+    if told.options.loose_ids is not False:
+        require_one_spelling(understood)
     return understood
 
 

@@ -1,47 +1,42 @@
-"""One person under two spellings of an id would be two people, and could withdraw only as one."""
+"""A draft's policy reads ids without capitals and leading zeros, so none may depend on those."""
 
 from collections.abc import Mapping
 
-from liop.owner.drafting.understanding import Opened
+from liop.owner.drafting import names
+from liop.owner.drafting.understanding import Understood
 from liop.owner.reading.spellings import as_id, as_loose_id, matches
 from liop_protocol.errors import InputError
 
 
-def require_one_spelling(people: Mapping[Opened, int]) -> None:
-    """`people` has each table that names the person, with that column."""
-    if all(table.cells.source.own(table.told_types, n) for table, n in people.items()):
-        return
+def require_one_spelling(tables: Mapping[str, Understood]) -> None:
+    """Among all tables' people together, and within each other column of ids."""
+    people = []
+    for table in tables.values():
+        for index, column in enumerate(table.columns):
+            is_id = column.is_key or names.is_like_id(table.cells.source.names[index])
+            if index == table.person:
+                people.append((table, index))
+            elif is_id and column.identifies:
+                _require_alike([(table, index)])
+    if people:
+        _require_alike(people)
+
+
+def _require_alike(columns: list[tuple[Understood, int]]) -> None:
     ids = " UNION ".join(
-        f"SELECT {as_id('value')} AS id FROM {table.cells.values} WHERE col = {person}"
-        for table, person in people.items()
+        f"SELECT {as_id('value')} AS id FROM {table.cells.values} WHERE col = {index}"
+        for table, index in columns
     )
-    database = next(iter(people)).cells.database
-    spellings, loosely, longest = database.row(
+    spellings, loosely, longest = columns[0][0].cells.database.row(
         f"SELECT count(DISTINCT id), count(DISTINCT {as_loose_id('id')}), "
         f"max(length(id)) FILTER ({matches('id', '0[0-9]+')}) FROM ({ids})"
     )
     if spellings > loosely:
-        names = dict.fromkeys(table.cells.source.names[n] for table, n in people.items())
-        padding = " ".join(f"--zero-padded '{name}={longest}'" for name in names)
+        headings = {table.name: table.cells.source.names[index] for table, index in columns}
+        padding = (f"--zero-padded '{name}={longest}'" for name in dict.fromkeys(headings.values()))
         raise InputError(
-            f"{', '.join(table.cells.source.label for table in people)}: some people's ids differ "
-            "only in capitals or leading zeros. If they are one person's, write them alike"
-            + f", or give {padding}" * bool(longest)
-            + ". If they are not, give "
-            + " ".join(f"--type '{name}=text'" for name in names)
+            f"some ids in {', '.join(map('.'.join, headings.items()))} differ only in capitals or "
+            "leading zeros. If they mean the same, write them alike"
+            + f", or give {' '.join(padding)}" * bool(longest)
+            + ". If they do not, give --exact-ids"
         )
-
-
-def padding_of(table: Opened, person: int | None) -> dict[str, int]:
-    """If all ids have as many digits, and some begin with 0, later ones may have lost that."""
-    if person is None or person not in table.cells.indexes:
-        return {}
-    cells, name = table.cells, table.cells.source.names[person]
-    is_digits = matches("value", "[0-9]{2,64}")
-    shortest, longest, are_digits, has_zeros = cells.database.row(
-        f"SELECT min(length(value)), max(length(value)), bool_and({is_digits}), "
-        f"bool_or(prefix(value, '0')) FROM {cells.values} WHERE col = {person}"
-    )
-    in_files = (cells.source.own(own, person) for own in (table.options.types or {}).values())
-    is_text = all(kind in (None, "text") for kind in in_files)
-    return {name: longest} if are_digits and has_zeros and shortest == longest and is_text else {}

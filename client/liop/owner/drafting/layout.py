@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 
 from liop.owner.draft_terms import protected
 from liop.owner.drafting import noise
-from liop.owner.drafting.id_spellings import padding_of
 from liop.owner.drafting.keys import TableRelation
 from liop.owner.drafting.survey import Surveyed
 from liop.owner.drafting.toml_text import assignment, bare_key, comment
@@ -74,7 +73,7 @@ def policy_text(
         keys = _whose(table, relation) | found[own].keys
         sections += [
             "\n".join([dataset if is_short else f"[tables.{own}]", *_keys(keys)]),
-            "\n".join(_source(prefix, table, relation.person if relation else None)),
+            "\n".join(_source(prefix, table)),
             "\n".join(_columns(prefix, table, relation, found[own])),
         ]
     cost: dict[str, object] = {"id": secrets.token_hex(16), "rho": noise.RHO, "delta": noise.DELTA}
@@ -106,12 +105,10 @@ def _keys(keys: Mapping[str, object]) -> Iterator[str]:
         yield assignment(key, value)
 
 
-def _source(prefix: str, table: Opened, person: int | None) -> Iterator[str]:
+def _source(prefix: str, table: Opened) -> Iterator[str]:
     keys, source = table.options.to_table(), table.cells.source
     types = keys.pop("types", {})
-    if padded := padding_of(table, person) | keys.get("zero_padded", {}):
-        keys["zero_padded"] = padded
-    keys["caseless_ids"] = True  # as the draft has counted people
+    keys.setdefault("loose_ids", True)
     for key in _BY_COLUMN if table.options.select is None else ():
         # The owner's flags were for all tables.
         given = keys.pop(key, {})

@@ -18,7 +18,6 @@ from liop.owner.folding.rows import Rows, fingerprint, joined, without
 from liop.owner.links import Pseudonyms, pseudonyms_in
 from liop.owner.reading import SourceOptions, stored_options
 from liop.owner.reading.encoding import encode_table
-from liop.owner.reading.source import folded
 from liop_protocol.errors import InputError
 from liop_protocol.keys import digest
 from liop_protocol.stored.dataset import TableSpec
@@ -26,7 +25,7 @@ from liop_protocol.stored.dictionary import ColumnType
 from liop_protocol.stored.policy import Policy
 from liop_protocol.stored.table import MISSING_PSEUDONYM, person_array
 
-_ANY_TABLE, _CASELESS = "*", "caseless"
+_ANY_TABLE, _LOOSE = "*", "loose"
 _OTHERWISE = "Feed the rows that should stay with `liop feed --replace`"
 
 
@@ -52,9 +51,7 @@ class Withdrawal:
         if not ids:
             raise InputError(f"{path} lists nobody")
         rows, spelled = [{"id": one} for one in ids.values()], []
-        options = SourceOptions(
-            caseless_ids=_has_caseless_ids(policy), zero_padded=_padding(policy)
-        )
+        options = SourceOptions(loose_ids=_has_loose_ids(policy))
         for column in columns.values():
             spec = TableSpec(columns={"id": column})
             try:
@@ -68,7 +65,7 @@ class Withdrawal:
         self._dropped, self._is_screened = Counter[str](), policy.has_mode("screened")
         people = ((name, spec.person) for name, spec in policy.tables.items() if spec.person)
         marks = [_mark_of(table, column) for own, column in people for table in (own, _ANY_TABLE)]
-        marks += map(_mark_of_type, [*columns, *[_CASELESS] * _has_caseless_ids(policy)])
+        marks += map(_mark_of_type, [*columns, *[_LOOSE] * _has_loose_ids(policy)])
         self._columns = np.array(marks, "<u8")
 
     def applied_to(self, served: Side) -> Side:
@@ -132,19 +129,8 @@ def _mark_of_type(kind: str) -> np.uint64:
     return _mark_of("", kind)
 
 
-def _has_caseless_ids(policy: Policy) -> bool:
-    return any(stored_options(policy, name).caseless_ids for name in policy.dataset.private_tables)
-
-
-def _padding(policy: Policy) -> dict[str, int]:
-    """For a list of ids, as the tables have it for theirs."""
-    widths = [
-        width
-        for name, spec in policy.tables.items()
-        for column, width in (stored_options(policy, name).zero_padded or {}).items()
-        if folded(column) == folded(spec.person or "")
-    ]
-    return {"id": max(widths)} if widths else {}
+def _has_loose_ids(policy: Policy) -> bool:
+    return any(stored_options(policy, name).loose_ids for name in policy.dataset.private_tables)
 
 
 def require_recognisable(withdrawn: bytes, policy: Policy) -> None:
@@ -152,9 +138,9 @@ def require_recognisable(withdrawn: bytes, policy: Policy) -> None:
     marks = np.frombuffer(withdrawn, "<u8")
     kinds = [kind for kind in get_args(ColumnType) if _mark_of_type(kind) in marks]
     tables = policy.dataset.private_tables if withdrawn else {}
-    if withdrawn and (_mark_of_type(_CASELESS) in marks) != _has_caseless_ids(policy):
+    if withdrawn and (_mark_of_type(_LOOSE) in marks) != _has_loose_ids(policy):
         raise InputError(
-            "`liop fold --without` took people out under another `caseless_ids`, so they could "
+            "`liop fold --without` took people out under another `loose_ids`, so they could "
             "pass unseen. Set that key of [source] as it was; or remove them from your files, "
             "and pass --unsafe-forget-withdrawn"
         )

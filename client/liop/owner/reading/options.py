@@ -81,8 +81,8 @@ class SourceOptions(Record, frozen=True, kw_only=True):
     sheet: str | None = None
     read_hidden_rows: bool | None = None
     skip_rows_without_person: bool | None = None
-    # Whether an email address or a UUID is one id in any case. Stored pseudonyms depend on it.
-    caseless_ids: bool | None = None
+    # Whether forbidden text is read without capitals and leading zeros. Pseudonyms depend on it.
+    loose_ids: bool | None = None
 
     # What stands for a missing value, besides an empty field.
     missing: tuple[str, ...] | None = None

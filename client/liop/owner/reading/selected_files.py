@@ -1,6 +1,6 @@
 """The files as a SELECT sees them, and its runs over them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -45,7 +45,7 @@ class File:
         retyped: bool = False,
         backwards: bool = False,
         where: str = "true",
-        loose_id: int | None = None,
+        loose_ids: Collection[int] = (),
     ) -> None:
         """Let the SELECT see the table, without the cells that raise `doubts`."""
         source = self.source
@@ -57,8 +57,7 @@ class File:
             for index, (name, fitted) in enumerate(zip(names, source.names, strict=True))
         )
         changed = {n: f"CASE WHEN {self.fits(n, kind)} THEN c{n} END" for n, kind in own.items()}
-        if loose_id is not None:
-            changed[loose_id] = as_loose_id(f"c{loose_id}")
+        changed |= {n: as_loose_id(f"c{n}") for n in loose_ids}
         cells = ", ".join(f"{changed.get(n, f'c{n}')} AS c{n}" for n in range(len(names)))
         view = f"files.{identifier(self.name)}"
         # In a subquery, where no heading can be taken for one of the table's own names.

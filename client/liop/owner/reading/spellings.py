@@ -109,7 +109,9 @@ def as_id(text: str, *, is_caseless: bool = True) -> str:
 
 def as_loose_id(text: str) -> str:
     """Two ids that agree in this may be one, which an export has spelled otherwise."""
-    return rf"regexp_replace(lower({as_id(text)}), '^0+(\d+)$', '\1')"
+    own = f"lower({as_id(text, is_caseless=False)})"
+    shortened = rf"regexp_replace({own}, '^0+(\d+)(\.0)?$', '\1')"
+    return f"CASE WHEN prefix({text}, '0') THEN {shortened} ELSE {own} END"
 
 
 class Guess(NamedTuple):

@@ -10,6 +10,7 @@ from liop.owner.reading.source import Source
 from liop.owner.reading.spellings import (
     Spelling,
     as_id,
+    as_loose_id,
     caseless,
     category_spelling,
     parsed,
@@ -44,7 +45,8 @@ def stage(database: Database, source: Source, spec: TableSpec) -> Staged:
         kind = column.type
         value = parsed(text, kind, spelling)
         if column.forbidden and kind == "text":
-            value = as_id(text, is_caseless=bool(source.options.caseless_ids))
+            is_loose = source.options.loose_ids
+            value = as_loose_id(text) if is_loose else as_id(text, is_caseless=False)
         if quick := plainest(text, guess, kind, spelling):
             guesses.append(f"{quick.cast} AS {guess}")
             value = f"CASE WHEN {quick.is_right} THEN {guess} ELSE {value} END"

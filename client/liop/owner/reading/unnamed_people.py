@@ -19,10 +19,7 @@ def file_of_unknown_people(
     database: Database, select: str, files: list[File], people: Mapping[File, int], whose: Whose
 ) -> File | None:
     """`people` has the files that name the person, and their columns."""
-    said = {name.lower() for name in files[0].source.options.about_nobody or ()}
-    said |= {name.partition(".")[0] for name in said} | whose.public
-    private = {one.name.lower(): one for one in files if one.name.lower() not in said}
-    if len(private) < 2:
+    if len(private := files_about_people(files, whose)) < 2:
         return None
     trace = traced(parsed(database, select), whose.column)
     readings = {one for one, other in trace.met if {one.file, other.file} <= private.keys()}
@@ -39,6 +36,13 @@ def file_of_unknown_people(
     return next((private[one.file] for one in sorted(readings - owners.keys())), None)
 
 
+def files_about_people(files: list[File], whose: Whose) -> dict[str, File]:
+    """By their stems in lower case."""
+    said = {name.lower() for name in files[0].source.options.about_nobody or ()}
+    said |= {name.partition(".")[0] for name in said} | whose.public
+    return {one.name.lower(): one for one in files if one.name.lower() not in said}
+
+
 def _file_of_the_result(
     database: Database, trace: Trace, readings: set[Reading], files: Mapping[str, File]
 ) -> tuple[str, str]:
@@ -46,7 +50,7 @@ def _file_of_the_result(
     stems = sorted({one.file for one in readings - trace.in_conditions or readings})
     stems.sort(key=lambda stem: -database.row(f"SELECT count(*) FROM {files[stem].table}")[0])
     for stem in stems:
-        keys = {_place(files[stem], name) for file, name in trace.person_columns if file == stem}
+        keys = {place_of(files[stem], name) for file, name in trace.person_columns if file == stem}
         if cells := [plain_id(index) for index in keys if index is not None]:
             return stem, f"row({', '.join(cells)})"
     return stems[0], "rowid"
@@ -60,7 +64,7 @@ def _matched(
     files: Mapping[str, File],
 ) -> dict[Reading, str]:
     def columns(origins: set[tuple[Reading, str]], among: set[Reading]) -> dict[Reading, int]:
-        places = ((one, _place(files[one.file], name)) for one, name in origins if one in among)
+        places = ((one, place_of(files[one.file], name)) for one, name in origins if one in among)
         return {one: index for one, index in places if index is not None}
 
     return {
@@ -72,7 +76,7 @@ def _matched(
     }
 
 
-def _place(file: File, name: str) -> int | None:
+def place_of(file: File, name: str) -> int | None:
     """`IN (FROM file)` compares a file's only column."""
     places = (n for n, own in enumerate(file.source.names) if name in (folded(own), ANY_COLUMN))
     return next(places, None)

@@ -61,7 +61,10 @@ def _hidden_rows(path: Path, name: str) -> set[int]:
     """A filter only hides them, and calamine does not say which."""
     with zipfile.ZipFile(path) as archive:
         if "xl/workbook.xml" not in archive.namelist():
-            return set()
+            raise InputError(
+                f"{path} is no xlsx file, and may hide rows. Save it as xlsx, or give "
+                "--read-hidden-rows"
+            )
 
         def elements(part: str, tag: str) -> Iterator[dict[str, str]]:
             with archive.open(part) as file:
