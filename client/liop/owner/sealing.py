@@ -18,6 +18,7 @@ from liop.owner.notes import Notes
 from liop.owner.pending_bundle import PendingBundle, Sealed
 from liop.owner.policy_file import load_policy
 from liop.owner.reading import SourceOptions
+from liop.owner.shared_filters import require_filters_shared
 from liop.owner.tables import TablesData, pseudonym_key, read_tables, require_people_apart
 from liop_protocol.errors import InputError
 from liop_protocol.stored.policy import Policy
@@ -70,6 +71,7 @@ def seal(
     """
     policy = policy if isinstance(policy, Policy) else load_policy(policy)
     require_terms_kept(policy)
+    require_filters_shared(policy)
     owner = as_key(key)
     pending = PendingBundle(policy, owner, Path(output), version, aws_outputs, kms_key, simulated)
     if not drop_fed_rows:

@@ -75,6 +75,8 @@ class SourceOptions(Record, frozen=True, kw_only=True):
     rows_from: str | None = None
     # Of the SELECT's files, those in which no row is about a person, such as a list of codes.
     about_nobody: tuple[str, ...] | None = None
+    # Whether this table is meant to keep people whom the SELECT of a table of people leaves out.
+    keep_other_people: bool | None = None
     # The owner has checked that no person's rows depend on another's, though they seem to.
     unsafe_trust_select: bool | None = None
     encoding: str | None = None
