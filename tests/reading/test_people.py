@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+import liop
 from liop.owner.reading import read_table
 from liop_protocol.errors import InputError
+from liop_protocol.unmeasured.trusted.policy_text import parse_policy
 from tests.support.tables import sole
 
 CASES = runpy.run_path(str(Path(__file__).parents[1] / "cases/defaults/make.py"))
@@ -251,7 +253,7 @@ def test_a_list_by_another_id_misses_nobody_either(own, listed, save, init, tmp_
     policy = init(*files, "--select", select)
     assert read_table(files, policy, pseudonym_key=bytes(32))[0].rows == 200
     save(text("token", [(listed.format(n),) for n in range(100, 200)]), "optouts.csv")
-    with pytest.raises(InputError, match="optouts.token, patients.token differ only"):
+    with pytest.raises(InputError, match="optouts.token, patients.token with others"):
         read_table(files, policy, pseudonym_key=bytes(32))
 
 
@@ -311,3 +313,61 @@ def test_a_list_of_who_opted_out_misses_nobody_for_their_capitals(select, save, 
     optouts = save(text("email", [(f"ann{n}@x.org",) for n in range(150)]), "optouts.csv")
     assert "with lower()" in init.refusal(customers, optouts, "--select", select.format("trim"))
     init(customers, optouts, "--select", select.format("lower"))
+
+
+def test_a_table_that_is_added_to_a_draft_reads_ids_as_the_others_do(save, init):
+    rows = text("patient_id,x", [(f"P{n:03}", 1) for n in range(60)])
+    patients, visits, labs = (save(rows, f"{name}.csv") for name in ("patients", "visits", "labs"))
+    init(patients, visits)
+    added = init.output.read_text() + (
+        '[tables.labs]\nperson = "patient_id"\nmax_rows = 99\n'
+        'columns.patient_id = { type = "text", tier = "forbidden" }\n'
+    )
+    for policy in map(parse_policy, (added, added + "[tables.labs.source]\n")):
+        assert people_in(labs, policy, "labs") == people_in(patients, policy, "patients")
+    with pytest.raises(InputError, match="differ in `loose_ids`"):
+        people_in(labs, parse_policy(added + "source.loose_ids = false\n"), "labs")
+
+
+@pytest.mark.parametrize(("own", "later"), [("{:05}", "{}"), ("AB{}", "ab{}")])
+def test_a_list_within_the_select_misses_nobody(own, later, save, init):
+    select = f"FROM data WHERE patient_id NOT IN ('{own.format(11)}', '{own.format(12)}')"
+    path = save(text("patient_id,age", [(own.format(n), 40) for n in range(60)]))
+    policy = init(path, "--select", select)
+    assert len(people_in(path, policy)) == 58
+    save(text("patient_id,age", [(later.format(n), 40) for n in range(60)]))
+    with pytest.raises(InputError, match="takes them for different people"):
+        people_in(path, policy)
+
+
+def test_a_refusal_in_other_capitals_is_not_missed_within_one_file(save, init):
+    select = "FROM data WHERE patient_id NOT IN (SELECT patient_id FROM data WHERE consent = 'no')"
+    rows = [(f"P{n}", "yes") for n in range(60)] + [(f"p{n}", "no") for n in range(9)]
+    path = save(text("patient_id,consent", rows))
+    assert "takes them for different people" in init.refusal(path, "--select", select)
+
+
+def test_a_byte_order_mark_within_a_file_makes_no_other_person(save, init):
+    path = save("patient_id,age\nP1,1\nP2,2\n\ufeffP1,3\n")
+    assert len(people_in(path, init(path))) == 2
+
+
+def test_a_filter_on_the_people_must_reach_their_other_tables(save, init, tmp_path):
+    rows = [(f"P{n}", "yes" if n % 3 else "no") for n in range(60)]
+    files = [save(text("patient_id,consent", rows), "patients.csv"), tmp_path / "visits.csv"]
+    save(text("patient_id,cost", [(f"P{n % 60}", 1) for n in range(120)]), "visits.csv")
+    init(*files)
+    agreed = "FROM patients WHERE consent = 'yes'"
+
+    def sealed(more):
+        policy = init.output.read_text()
+        for table, key in (("patients", f'select = "{agreed}"'), ("visits", more)):
+            policy = policy.replace(f"[tables.{table}.source]", f"[tables.{table}.source]\n{key}")
+        key, output = liop.SecretKey.generate(), tmp_path / f"{len(more)}.liop"
+        return liop.seal(files, parse_policy(policy), key, output).rows
+
+    for more in ("", 'select = "FROM visits WHERE cost > 0"'):
+        with pytest.raises(InputError, match="their rows of visits would be sealed"):
+            sealed(more)
+    assert sealed("keep_other_people = true") == 40 + 120
+    assert sealed(f'select = "FROM visits SEMI JOIN ({agreed}) USING (patient_id)"') == 40 + 80

@@ -22,7 +22,6 @@ from liop.owner.drafting.understanding import (
     understand_columns,
 )
 from liop.owner.reading import stored_options, whose
-from liop.owner.reading.across_rows import keeps_order
 from liop.owner.reading.database import connect
 from liop.owner.reading.opening import open_source, paths_of
 from liop.owner.reading.options import Data, table_name
@@ -94,7 +93,7 @@ def write_draft(
 def _try_select(policy: Policy, table: str, data: Data) -> None:
     """As a seal does. What was drawn through one that mixes people must never be written."""
     options = stored_options(policy, table)
-    if options.select and not keeps_order(options.select):
+    if options.select:
         with connect() as database:
             columns = policy.tables[table].columns
             open_source(database, data, options, columns, private=True, whose=whose(policy, table))

@@ -16,7 +16,7 @@ from liop.owner.feeding.leaving import counted
 from liop.owner.folding.bookmarks import Side
 from liop.owner.folding.rows import Rows, fingerprint, joined, without
 from liop.owner.links import Pseudonyms, pseudonyms_in
-from liop.owner.reading import SourceOptions, stored_options
+from liop.owner.reading import SourceOptions, loose_ids
 from liop.owner.reading.encoding import encode_table
 from liop_protocol.errors import InputError
 from liop_protocol.keys import digest
@@ -51,7 +51,7 @@ class Withdrawal:
         if not ids:
             raise InputError(f"{path} lists nobody")
         rows, spelled = [{"id": one} for one in ids.values()], []
-        options = SourceOptions(loose_ids=_has_loose_ids(policy))
+        options = SourceOptions(loose_ids=loose_ids(policy))
         for column in columns.values():
             spec = TableSpec(columns={"id": column})
             try:
@@ -65,7 +65,7 @@ class Withdrawal:
         self._dropped, self._is_screened = Counter[str](), policy.has_mode("screened")
         people = ((name, spec.person) for name, spec in policy.tables.items() if spec.person)
         marks = [_mark_of(table, column) for own, column in people for table in (own, _ANY_TABLE)]
-        marks += map(_mark_of_type, [*columns, *[_LOOSE] * _has_loose_ids(policy)])
+        marks += map(_mark_of_type, [*columns, *[_LOOSE] * bool(loose_ids(policy))])
         self._columns = np.array(marks, "<u8")
 
     def applied_to(self, served: Side) -> Side:
@@ -129,16 +129,12 @@ def _mark_of_type(kind: str) -> np.uint64:
     return _mark_of("", kind)
 
 
-def _has_loose_ids(policy: Policy) -> bool:
-    return any(stored_options(policy, name).loose_ids for name in policy.dataset.private_tables)
-
-
 def require_recognisable(withdrawn: bytes, policy: Policy) -> None:
     """Under a policy that stores their ids otherwise, or not at all, they would pass unseen."""
     marks = np.frombuffer(withdrawn, "<u8")
     kinds = [kind for kind in get_args(ColumnType) if _mark_of_type(kind) in marks]
     tables = policy.dataset.private_tables if withdrawn else {}
-    if withdrawn and (_mark_of_type(_LOOSE) in marks) != _has_loose_ids(policy):
+    if withdrawn and (_mark_of_type(_LOOSE) in marks) != bool(loose_ids(policy)):
         raise InputError(
             "`liop fold --without` took people out under another `loose_ids`, so they could "
             "pass unseen. Set that key of [source] as it was; or remove them from your files, "

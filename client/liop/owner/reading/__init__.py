@@ -52,9 +52,20 @@ def read_table(
 def stored_options(policy: "Policy", table: str) -> SourceOptions:
     """A table's own [source] goes before the one that all tables share."""
     merged = policy.source | policy.table_sources.get(table, {})
+    if (is_loose := loose_ids(policy)) is not None:
+        merged["loose_ids"] = is_loose
     if merged.get("skip_lines") and merged.get("header") is False:
         merged.setdefault("skipped_hashes", ())  # a policy is also for files that lack those lines
     return SourceOptions.from_table(merged, "the policy's [source]")
+
+
+def loose_ids(policy: "Policy") -> bool | None:
+    """What one table says holds for all, or a person would have two pseudonyms."""
+    sources = (policy.source, *policy.table_sources.values())
+    said = [own["loose_ids"] for own in sources if "loose_ids" in own]
+    if any(one != said[0] for one in said):
+        raise InputError("the policy's tables differ in `loose_ids`; give all the same value")
+    return said[0] if said else None
 
 
 def whose(policy: "Policy", table: str) -> Whose:

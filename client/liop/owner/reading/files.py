@@ -32,10 +32,10 @@ def text_blocks(path: Path | InMemoryFile, encoding: str | None) -> Iterator[str
             raw.seek(0)
             binary = gzip.GzipFile(fileobj=raw) if is_packed else raw
             with io.TextIOWrapper(binary, encoding or "utf-8") as file:
-                block = file.read(1).removeprefix("\ufeff")
-                while block := block + file.read(_BLOCK_CHARACTERS):
-                    yield block + file.readline(limits.MAX_SOURCE_LINE_BYTES)
-                    block = ""
+                while block := file.read(_BLOCK_CHARACTERS):
+                    block += file.readline(limits.MAX_SOURCE_LINE_BYTES)
+                    # Files that were joined end to end have a byte-order mark at each one's start.
+                    yield block.removeprefix("\ufeff").replace("\n\ufeff", "\n")
     except LookupError:
         raise InputError(f"{encoding!r} is no encoding of text; one example is cp1252") from None
     except UnicodeError:

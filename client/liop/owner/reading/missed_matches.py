@@ -1,13 +1,16 @@
 """A SELECT compares ids as they are written, so a list of who has opted out may miss people."""
 
 from collections.abc import Iterator, Mapping
+from itertools import product
 
-from liop.owner.reading.across_rows import parsed
-from liop.owner.reading.database import Database
+from liop.owner.drafting import names
+from liop.owner.reading.across_rows import Node, all_nodes, keeps_order, parsed
+from liop.owner.reading.database import Database, literals
 from liop.owner.reading.options import Whose
 from liop.owner.reading.origins import traced
 from liop.owner.reading.person_columns import person_columns
 from liop.owner.reading.selected_files import File, digest_of_select
+from liop.owner.reading.source import folded
 from liop.owner.reading.spellings import as_loose_id
 from liop.owner.reading.unnamed_people import files_about_people, place_of
 from liop_protocol.errors import InputError
@@ -24,6 +27,9 @@ def refuse_missed_matches(
     whose: Whose,
 ) -> None:
     """It must give the same rows when each id that it compares has one spelling in all files."""
+    _refuse_missed_literals(database, select, files)
+    if len(files) == 1 and keeps_order(select):
+        return
     people = {*person_columns(database, select, files, whose).items()}
     groups = [people, *_compared(database, select, files_about_people(files, whose))]
     ids = {one for group in groups if _has_two_spellings(database, group) for one in group}
@@ -38,26 +44,61 @@ def refuse_missed_matches(
         return found if readable else found[:1]
 
     if rows(ids) not in (rows(set()), ()):
-        named = ", ".join(sorted(f"{one.name}.{one.source.names[n]}" for one, n in ids))
-        raise InputError(
-            f"some ids in {named} differ only in capitals, leading zeros or a final .0, and the "
-            "SELECT takes them for different people. Compare them with lower(), or give "
-            "--zero-padded COLUMN=DIGITS. If they are different people, pass --unsafe-trust-select"
-        )
+        raise _missed(ids)
+
+
+def _missed(columns: _Columns) -> InputError:
+    named = ", ".join(sorted(f"{file.name}.{file.source.names[n]}" for file, n in columns))
+    return InputError(
+        f"the SELECT compares ids in {named} with others that differ only in capitals, leading "
+        "zeros or a final .0, and takes them for different people. Compare them with lower(), or "
+        "give --zero-padded COLUMN=DIGITS. If they are different people, pass --unsafe-trust-select"
+    )
+
+
+def _refuse_missed_literals(database: Database, select: str, files: list[File]) -> None:
+    """As in `WHERE patient_id NOT IN ('007')`, once an export has 7."""
+    for node in all_nodes(parsed(database, select)):
+        if node["type"] not in ("COMPARE_EQUAL", "COMPARE_NOTEQUAL", "COMPARE_IN"):
+            continue
+        sides = node.get("children") or [node["left"], node["right"]]
+        texts = [one["literal"]["text"] for one in sides if _is_text(one)]
+        compared = [one["column_names"][-1] for one in sides if one["type"] == "COLUMN_REF"]
+        for name, file in product(filter(_is_id, compared), files) if texts else ():
+            index = place_of(file, folded(name))
+            if index is None or file.kinds.get(index, "text") != "text":
+                continue
+            if database.run(
+                f"WITH listed AS (SELECT unnest([{literals(texts)}]) AS id) "
+                f"SELECT 1 FROM {file.table} WHERE c{index} NOT IN (FROM listed) AND "
+                f"{as_loose_id(f'c{index}')} IN (SELECT {as_loose_id('id')} FROM listed) LIMIT 1"
+            ):
+                raise _missed({(file, index)})
+
+
+def _is_text(node: Node) -> bool:
+    return bool(node.get("literal", {}).get("kind") == "STRING")
+
+
+def _is_id(name: str) -> bool:
+    return names.is_identifier(name) or names.is_like_id(name)
 
 
 def _compared(database: Database, select: str, files: Mapping[str, File]) -> Iterator[_Columns]:
     """A list may name people by any of their ids, such as an email address."""
-    for sides in traced(parsed(database, select), None).matches if len(files) > 1 else ():
+    for sides in traced(parsed(database, select), None).matches:
         named = ((files.get(one.file), name) for side in sides for one, name in side)
         places = ((file, place_of(file, name)) for file, name in named if file)
-        yield {(file, index) for file, index in places if index is not None}
+        if len(columns := {(file, index) for file, index in places if index is not None}) > 1:
+            yield columns
 
 
 def _has_two_spellings(database: Database, columns: _Columns) -> bool:
-    if len({file for file, _ in columns}) < 2:
+    if not columns:
         return False
-    ids = " UNION ".join(f"SELECT c{index} AS id FROM {file.table}" for file, index in columns)
+    ids = " UNION ".join(
+        f"SELECT DISTINCT c{index} AS id FROM {file.table}" for file, index in columns
+    )
     spellings, loosely = database.row(
         f"SELECT count(id), count(DISTINCT {as_loose_id('id')}) FROM ({ids})"
     )

@@ -81,7 +81,7 @@ def select_from(
     run_select(database, select, "main.selected", files)
     result = typed_source(database, LABEL, "main.selected", of_result(options, files))
     _refuse_doubts(database, select, files, doubts, dictionary)
-    if whose and len(files) > 1 and not options.unsafe_trust_select:
+    if whose and options.loose_ids is not False and not options.unsafe_trust_select:
         refuse_missed_matches(database, select, files, dictionary, whose)
     # After a join, a grouping or a sort, the order of one person's rows depends on other people's.
     if private and not keeps_order(select):

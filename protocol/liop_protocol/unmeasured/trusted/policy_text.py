@@ -39,9 +39,8 @@ def parse_policy(text: str, origin: str = "the policy") -> Policy:
     if len(_entries(raw, "tables")) > limits.MAX_TABLES:
         raise InputError(f"{origin}: a dataset has at most {limits.MAX_TABLES} tables")
     for name, table in _entries(raw, "tables").items():
-        if source := _entries(table, "source"):
-            raw.setdefault("table_sources", {})[name] = source
-            del table["source"]
+        if isinstance(table, dict) and isinstance(table.get("source"), dict):
+            raw.setdefault("table_sources", {})[name] = table.pop("source")
         for column, entry in _entries(table, "columns").items():
             _convert(entry, Column, f"{origin}: tables.{name}.columns.{column}")
         _convert(table, TableSpec, f"{origin}: tables.{name}")
