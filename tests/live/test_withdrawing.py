@@ -442,3 +442,28 @@ def test_an_email_address_withdraws_in_any_case(tmp_path):
             liop.seal(back, caseless, node.owner_key, output)
         with pytest.raises(liop.InputError, match="another `loose_ids`"):
             liop.seal(back, parse_policy(PRIVATE + SHARED), node.owner_key, output)
+
+
+def test_a_table_whose_file_chooses_anothers_rows_is_not_fed(tmp_path):
+    select = 'source.select = "FROM visits SEMI JOIN people USING (who)"\nmax_rows_per_person = 9\n'
+    files = as_files(tmp_path, people(1, 2) | visits(1, 2, 3))
+    policy = parse_policy(PRIVATE + SHARED + select)
+    with SimulatedNode(files, policy, tmp_path / "state") as node:
+        with liop.Feed(node.owner_profile) as feed:
+            for deliver, data in (
+                (feed.append, people(3)),
+                (feed.replace, people(1)),
+                (feed.append, files),
+            ):
+                with pytest.raises(liop.InputError, match="chosen by the sealed file of people"):
+                    deliver(data)
+            assert feed.append({"visits": files}).rows == 2
+        loose = liop.SourceOptions(loose_ids=True)
+        with pytest.raises(liop.InputError, match="another `loose_ids`"):
+            with liop.Feed(node.owner_profile, options=loose) as feed:
+                feed.append({"visits": files})
+        edited = parse_policy(PRIVATE + "source.loose_ids = true\n" + SHARED + select)
+        with pytest.raises(liop.InputError, match="another `loose_ids`"):
+            liop.fold(node.owner_profile, edited, node.bundle)
+        with pytest.raises(liop.InputError, match="another `loose_ids`"):
+            liop.seal(files, edited, node.owner_key, node.bundle)

@@ -266,6 +266,7 @@ def test_an_email_or_a_uuid_is_one_person_in_any_case(spell, save, init):
     )
     policy = init(path, "--person=who")
     assert read_table(path, policy, pseudonym_key=bytes(32))[0].people == 60
+    assert "two people of one" in init.refusal(path, "--person=who", "--exact-ids")
     # A policy without the key must go on giving the pseudonyms that its bundles hold.
     earlier = replace(policy, source={})
     assert read_table(path, earlier, pseudonym_key=bytes(32))[0].people == 120
@@ -352,21 +353,32 @@ def test_a_byte_order_mark_within_a_file_makes_no_other_person(save, init):
     assert len(people_in(path, init(path))) == 2
 
 
-def test_a_filter_on_the_people_must_reach_their_other_tables(save, init, tmp_path):
+def test_a_draft_through_a_select_may_have_any_name(save, init):
+    path = save(text("patient_id,age", [(f"P{n}", n) for n in range(60)]))
+    assert init(path, "--name=study", "--select=FROM data WHERE age > 9").dataset.name == "study"
+
+
+@pytest.mark.parametrize("people", ["patients", "baseline"])
+def test_a_filter_on_the_people_must_reach_their_other_tables(people, save, init, tmp_path):
     rows = [(f"P{n}", "yes" if n % 3 else "no") for n in range(60)]
-    files = [save(text("patient_id,consent", rows), "patients.csv"), tmp_path / "visits.csv"]
+    files = [save(text("patient_id,consent", rows), f"{people}.csv"), tmp_path / "visits.csv"]
     save(text("patient_id,cost", [(f"P{n % 60}", 1) for n in range(120)]), "visits.csv")
     init(*files)
-    agreed = "FROM patients WHERE consent = 'yes'"
+    init.output.write_text(init.output.read_text().replace("max_rows_per_person", "# "))
+    agreed = f"FROM {people} WHERE consent = 'yes'"
 
     def sealed(more):
         policy = init.output.read_text()
-        for table, key in (("patients", f'select = "{agreed}"'), ("visits", more)):
+        for table, key in ((people, f'select = "{agreed}"'), ("visits", more)):
             policy = policy.replace(f"[tables.{table}.source]", f"[tables.{table}.source]\n{key}")
         key, output = liop.SecretKey.generate(), tmp_path / f"{len(more)}.liop"
         return liop.seal(files, parse_policy(policy), key, output).rows
 
-    for more in ("", 'select = "FROM visits WHERE cost > 0"'):
+    for more in (
+        "",
+        'select = "FROM visits WHERE cost > 0"',
+        f'select = "FROM visits SEMI JOIN {people} USING (patient_id)"',
+    ):
         with pytest.raises(InputError, match="their rows of visits would be sealed"):
             sealed(more)
     assert sealed("keep_other_people = true") == 40 + 120

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from liop.owner.drafting import declarations, identifiers, names
-from liop.owner.drafting.id_spellings import require_one_spelling
+from liop.owner.drafting.id_spellings import require_exact_ids_apart, require_one_spelling
 from liop.owner.drafting.keys import TableRelation
 from liop.owner.drafting.later_markers import with_later_markers
 from liop.owner.drafting.layout import TOOLS, policy_text
@@ -86,7 +86,7 @@ def write_draft(
     policy = parse_policy(text, "the draft")
     require_people_apart(policy, policy.tables)
     for own in relations if private else ():
-        _try_select(policy, own, given[own])
+        _try_select(policy, own if len(given) > 1 else next(iter(policy.tables)), given[own])
     return DraftedPolicy(text, rows, _flat(notes), _flat({own: found[own].notes for own in tables}))
 
 
@@ -170,7 +170,9 @@ def _understand(
         understood[name] = Understood(
             name, table.cells, person, columns, bounds.get(name), bool(table.options.select)
         )
-    if told.options.loose_ids is not False:
+    if told.options.loose_ids is False:
+        require_exact_ids_apart(understood)
+    else:
         require_one_spelling(understood)
     return understood
 

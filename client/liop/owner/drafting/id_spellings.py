@@ -22,6 +22,21 @@ def require_one_spelling(tables: Mapping[str, Understood]) -> None:
         _require_alike(people)
 
 
+def require_exact_ids_apart(tables: Mapping[str, Understood]) -> None:
+    """The draft takes an email address or a UUID for one person in any case, as the seal must."""
+    for table in tables.values():
+        if table.person is not None:
+            cells, exact = table.cells, as_id("value", is_caseless=False)
+            if cells.database.row(
+                f"SELECT count(DISTINCT {exact}) > count(DISTINCT {as_id('value')}) "
+                f"FROM {cells.values} WHERE col = {table.person}"
+            )[0]:
+                raise InputError(
+                    f"some email addresses or UUIDs in {table.name} differ only in capitals, and "
+                    "--exact-ids would make two people of one. Write them alike"
+                )
+
+
 def _require_alike(columns: list[tuple[Understood, int]]) -> None:
     ids = " UNION ".join(
         f"SELECT {as_id('value')} AS id FROM {table.cells.values} WHERE col = {index}"

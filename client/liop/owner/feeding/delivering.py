@@ -25,7 +25,7 @@ from liop.owner.feeding.checks import (
 )
 from liop.owner.feeding.sending import NewBundleError, Sender
 from liop.owner.feeding.sent_files import SentFiles
-from liop.owner.folding.sources import changed_key
+from liop.owner.folding.sources import changed_key, require_same_ids
 from liop.owner.notes import Notes
 from liop.owner.reading import SourceOptions, stored_options
 from liop.owner.reading.options import Data
@@ -203,6 +203,7 @@ class Courier:
                 "could let in rows that the seal left out. Leave out --policy, or give the one "
                 "that was sealed. To choose these rows otherwise, pass --select"
             )
+        require_same_ids(table, sealed, sealed | own | told)
         # Said of these very files, --no-header passes over any line.
         return own | told | ({"skipped_hashes": None} if "header" in told else {})
 

@@ -23,7 +23,7 @@ from liop.owner.folding.rows import (
     relinked,
     require_nothing_lost,
 )
-from liop.owner.folding.sources import changed_key
+from liop.owner.folding.sources import changed_key, require_same_ids
 from liop.owner.notes import Notes, decode_notes
 from liop_protocol import limits as format_limits
 from liop_protocol.errors import FormatError, InputError, VerificationError
@@ -158,6 +158,7 @@ def counted(tables: Mapping[str, Rows]) -> dict[str, bytes]:
 
 def _require_chosen_alike(old: Notes, new: Notes, policy: Policy, name: str) -> None:
     """Whoever is left out of a table is left out of those that belong to it too."""
+    require_same_ids(name, old.sources.get(name, {}), new.sources[name])
     table: str | None = name
     while table and table in old.sources:
         before, now = old.sources[table], new.sources[table]

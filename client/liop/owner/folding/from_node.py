@@ -30,7 +30,7 @@ from liop.owner.folding.rows import (
     marks_of,
     require_nothing_lost,
 )
-from liop.owner.folding.sources import changed_key
+from liop.owner.folding.sources import changed_key, require_same_ids
 from liop.owner.folding.withdrawing import Withdrawal
 from liop.owner.links import check_keys
 from liop.owner.listed_twice import id_columns_of, with_recurring_ids
@@ -84,6 +84,7 @@ async def served_contents(session: Session, folding: Folding, shard: int | None 
     for name in policy.tables:
         given = stored_options(policy, name).to_table()
         sources[name] = with_source(notes.sources.get(name, {}), given)
+        require_same_ids(name, notes.sources.get(name, {}), given)
         if name in notes.sources and (key := changed_key(notes.sources[name], given)):
             raise InputError(
                 f"the rows of {name} that are in service were read with another `{key}` than the "

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,7 +15,7 @@ from liop.owner.reading.bringing_file import bringing_file
 from liop.owner.reading.files import file_errors
 from liop.owner.reading.opening import paths_of
 from liop.owner.reading.options import table_name
-from liop.owner.tables import TablesData, data_by_table
+from liop.owner.tables import TablesData, data_by_table, table_for
 from liop_protocol.errors import InputError
 from liop_protocol.stored.policy import Policy
 
@@ -63,6 +63,7 @@ def require_as_sealed(data: TablesData, policy: Policy, notes: Notes) -> None:
     """A delivery with an old list of who has opted out would bring those people in."""
     sources = {name: stored_options(policy, name) for name in policy.tables}
     for table, own in data_by_table(data, sources).items():
+        _require_no_list(table, sources, notes)
         sealed, paths = dict(notes.lookup_hashes(table)), paths_of(own)
         files = {table_name(path).lower(): path for path in paths if len(paths) > 1}
         if MAIN_FILE not in notes.lookups.get(table, {}):
@@ -80,6 +81,22 @@ def require_as_sealed(data: TablesData, policy: Policy, notes: Notes) -> None:
                 "copy with it and --drop-fed-rows, so that it holds for the rows in service too. "
                 f'If it brings the new rows, set rows_from = "{changed[0]}" beside the `select` '
                 "and seal again or give that --policy; or pass --unsafe-allow-changed-lookups"
+            )
+
+
+def _require_no_list(table: str, sources: Mapping[str, SourceOptions], notes: Notes) -> None:
+    """Other tables' deliveries would go on being chosen by its sealed file."""
+    for other, options in sources.items():
+        lists = {stem for stem, _ in notes.lookup_hashes(other)} - {
+            (options.rows_from or "").lower()
+        }
+        is_list = any(table_for(Path(f"{stem}.csv"), [table]) for stem in lists)
+        if other != table and is_list and not keeps_order(options.select or ""):
+            raise InputError(
+                f"the rows of {other} are chosen by the sealed file of {table}, which would be out "
+                f"of date once {table} is fed, so nothing was stored. To feed only {other}, give "
+                f"--table {other}. To change {table}, seal all rows from your own copy with "
+                "--drop-fed-rows; or pass --unsafe-allow-changed-lookups"
             )
 
 

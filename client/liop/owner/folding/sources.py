@@ -1,8 +1,10 @@
 """Stored rows cannot be read again, so a stricter [source] would leave them all as they are."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from liop.owner.reading import SourceOptions
+from liop_protocol.errors import InputError
 
 # These keys of [source] say where a file has its cells, and not which rows count or what they mean.
 _LAYOUT = {"encoding", "sheet", "columns", "header", "skip_lines", "skipped_hashes", "delimiter"}
@@ -28,3 +30,13 @@ def _is_same(key: str, old: Any, new: Any) -> bool:
     if isinstance(new, dict):
         return new.items() <= (old or {}).items()
     return new == old or not (new or old)
+
+
+def require_same_ids(table: str, sealed: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    """Also for a bundle that recorded no [source], whose ids were read as they are."""
+    if bool(sealed.get("loose_ids")) != bool(given.get("loose_ids")):
+        raise InputError(
+            f"the stored rows of {table} were read with another `loose_ids` than the policy has, "
+            "so one person could get two pseudonyms. Set that key of [source] as it was, or seal "
+            "all rows from your own copy with `liop seal --drop-fed-rows`"
+        )
