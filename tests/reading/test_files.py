@@ -271,3 +271,8 @@ def test_values_that_are_cut_short_are_counted(save):
     policy = policy_of('dx = { type = "category", values = ["flu"], max_bytes = 8 }')
     _, notes = read(save("dx\nflu\nmeasles!\ndiabetes type 1\n"), policy)
     assert any("1 row has a value longer than `max_bytes`" in note for note in notes)
+
+
+def test_an_address_on_two_lines_is_one_cell(save):
+    path = save('id,name,note,age\n7,Ann,"9 Main St, Apt 4\nSpringfield, IL, USA",21\n8,Bo,x,3\n')
+    assert read(path, policy_of(NOTES))[0]["id"] == [7, 8]

@@ -383,3 +383,17 @@ def test_a_filter_on_the_people_must_reach_their_other_tables(people, save, init
             sealed(more)
     assert sealed("keep_other_people = true") == 40 + 120
     assert sealed(f'select = "FROM visits SEMI JOIN ({agreed}) USING (patient_id)"') == 40 + 80
+
+
+def test_zeros_are_given_back_in_the_files_and_not_again_in_the_result(save, init):
+    path = save(text("patient_id,zip", [(f"P{n}", 2139) for n in range(300)]))
+    select = "SELECT patient_id, left(zip, 3) AS zip FROM data"
+    assert init(path, "--zero-padded=zip=5", "--select", select).columns["zip"].values == ("021",)
+
+
+@pytest.mark.parametrize("union", ["UNION ALL", "UNION ALL BY NAME"])
+def test_files_that_are_only_united_are_sealed(union, save, init, tmp_path):
+    rows = text("patient_id,x", [(f"P{n}", n) for n in range(60)])
+    files = [save(rows, "a.csv"), save(rows, "b.csv")]
+    policy = init(*files, "--select", f"SELECT patient_id, x FROM a {union} SELECT * FROM b")
+    assert liop.seal(files, policy, liop.SecretKey.generate(), tmp_path / "c.liop").rows == 120

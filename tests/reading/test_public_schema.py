@@ -313,7 +313,12 @@ def test_na_is_missing_only_where_it_plainly_is_no_value(rows, is_missing):
 
 
 @pytest.mark.parametrize(
-    "rows", [regions(["NA", "Europe", "Asia"]), regions(["NA", "APAC", "EMEA"], as_r_writes)]
+    "rows",
+    [
+        regions(["NA", "Europe", "Asia"]),
+        regions(["NA", "MALE", "FEMALE"]),
+        regions(["NA", "APAC", "EMEA"], as_r_writes),
+    ],
 )
 def test_the_owner_says_what_any_other_na_is(rows):
     with pytest.raises(liop.InputError, match="leaves open whether NA is a missing value"):
@@ -341,3 +346,18 @@ def test_no_name_lets_one_stray_word_change_a_type(name, usual):
     liop.draft_policy(rows, person="patient_id")
     with pytest.raises(liop.InputError, match=f"column '{name}'.*--type"):
         liop.draft_policy([*rows, {"patient_id": "P99", name: "refused"}], person="patient_id")
+
+
+def test_the_only_person_on_a_list_does_not_decide_how_numbers_are_read(save, init):
+    births = save("patient_id,weight\n" + "".join(f"P{n},3.{n:03}\n" for n in range(300)), "a.csv")
+    flags = "--select", "SELECT patient_id, weight FROM a ANTI JOIN b USING (patient_id)"
+    init(births, save("patient_id,refund\nP7,12\n", "b.csv"), *flags)
+    refusal = init.refusal(births, save('patient_id,refund\nP7,"12,50"\n', "b.csv"), *flags)
+    assert "one person decides what marks decimals" in refusal
+
+
+def test_no_row_decides_between_two_ids_of_the_people(save, init):
+    rows = "patient_id,member_id\n" + "".join(f"P{n:04},M{n:05}\n" for n in range(200))
+    files = save(rows, "patients.csv"), save(rows + rows.partition("\n")[2], "visits.csv")
+    assert "--person COLUMN" in init.refusal(*files)
+    init(*files, "--person=member_id")

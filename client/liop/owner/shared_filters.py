@@ -8,6 +8,7 @@ from liop_protocol.errors import InputError
 from liop_protocol.stored.policy import Policy
 
 _CONDITIONS = ("where_clause", "having", "qualify", "condition")
+_LEFT_JOIN = re.compile(r"(?i)\bleft\s+(outer\s+)?join\b")
 _DROPS_ROWS = re.compile(r"(?i)\b(where|join|qualify|having|except|intersect)\b")
 
 
@@ -17,7 +18,7 @@ def require_filters_shared(policy: Policy) -> None:
     for name, spec in tables.items():
         select = stored_options(policy, name).select or ""
         is_of_people = names.is_table_of_people(name) or spec.max_rows_per_person == 1
-        if not (is_of_people and _DROPS_ROWS.search(select)):
+        if not (is_of_people and _DROPS_ROWS.search(_LEFT_JOIN.sub("", select))):
             continue
         for other in (one for one in tables if one != name):
             options = stored_options(policy, other)

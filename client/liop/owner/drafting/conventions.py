@@ -48,9 +48,10 @@ _CLOCKS = {"unix": (6.3e8, 2.6e9), "unix_ms": (6.3e11, 2.6e12)}
 _NUMBER_FLAGS = "--decimal-comma or --no-decimal-comma, and --thousands"
 _UNMARKED = "NOT is_marker"
 _TWO_CAPITALS = matches("value", "[A-Z][A-Z]")
-_SHORT_FORM = matches("value", "[A-Z][A-Z]+")
+_SHORT_FORM = matches("value", "[A-Z]{1,5}")
 _CAPITALISED = matches("value", r"\p{Lu}\pL\D*")
-_SOME = 0.37  # no round share, at which many a table would lie within one person
+# No round shares, at which many a table would lie within one person.
+_SOME, _MANY = 0.37, 0.77
 _NANS = ("NaN", "nan")
 _IS_NA = "value = 'NA'"
 _FRACTION = matches("cell", r"-?\d+\.\d+")
@@ -238,7 +239,7 @@ def _is_na_out_of_place(crowd: Crowd, index: int, part: Callable[[int, str, str]
         return True
     if part(index, _CAPITALISED, _UNMARKED) < _SOME:
         return True
-    return part(index, _SHORT_FORM, _UNMARKED) < _SOME and _writes_na_for_gaps(crowd)
+    return part(index, _SHORT_FORM, _UNMARKED) < _MANY and _writes_na_for_gaps(crowd)
 
 
 def _writes_na_for_gaps(crowd: Crowd) -> bool:
@@ -258,7 +259,7 @@ def _require_plain_na(crowd: Crowd, index: int, told: Told) -> None:
         and "NA" not in (told.options.missing or ())
         and _has_words(crowd, index)
         and (
-            _writes_na_for_gaps(crowd) or crowd.part_of_rows(index, _SHORT_FORM, _UNMARKED) < _SOME
+            _writes_na_for_gaps(crowd) or crowd.part_of_rows(index, _SHORT_FORM, _UNMARKED) < _MANY
         )
     ):
         raise InputError(f"the file leaves open {gap_in_doubt(crowd, index, 'NA')}")

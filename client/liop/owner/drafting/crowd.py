@@ -259,7 +259,8 @@ class Crowd:
         )
 
     def _figures(self, totals: Sequence[float], most: Sequence[int], query: str = "") -> Figures:
-        if self._size[0] == 1:  # without them there are no rows, and so no draft
+        # Without them there are no rows, and so no draft, unless this is only a SELECT's list.
+        if self._size[0] == 1 and not self.source.may_be_empty:
             return Figures(totals, (0,) * len(totals))
         return Figures(totals, most, (self._run, query) if query else None)
 

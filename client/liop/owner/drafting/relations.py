@@ -216,7 +216,17 @@ def _most_used(keys: list[ColumnPlace], tables: Sequence[Opened]) -> ColumnPlace
         found = [one for table in tables if table is not key.table for one in ties(table, [key])]
         return sum(one.rows for one in found), any(one.source.stem == key.stem for one in found)
 
-    return max(keys, key=uses) if keys[1:] else keys[0]
+    if not keys[1:]:
+        return keys[0]
+    used = {key: uses(key) for key in keys}
+    best, second, *_ = sorted(keys, key=used.__getitem__, reverse=True)
+    # The choice is public, so a few rows must not tip it.
+    if 2 * used[second][0] > used[best][0]:
+        raise InputError(
+            f"the other tables know people by both {best} and {second}; say which is their id "
+            "with --person COLUMN"
+        )
+    return best
 
 
 def _settings(table: Opened) -> list[int]:

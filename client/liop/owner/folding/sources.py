@@ -34,9 +34,9 @@ def _is_same(key: str, old: Any, new: Any) -> bool:
 
 def require_same_ids(table: str, sealed: Mapping[str, Any], given: Mapping[str, Any]) -> None:
     """Also for a bundle that recorded no [source], whose ids were read as they are."""
-    if bool(sealed.get("loose_ids")) != bool(given.get("loose_ids")):
+    if (was_loose := bool(sealed.get("loose_ids"))) != bool(given.get("loose_ids")):
         raise InputError(
             f"the stored rows of {table} were read with another `loose_ids` than the policy has, "
-            "so one person could get two pseudonyms. Set that key of [source] as it was, or seal "
-            "all rows from your own copy with `liop seal --drop-fed-rows`"
+            f"so one person could get two pseudonyms. Set loose_ids = {str(was_loose).lower()} in "
+            "[source], or seal all rows from your own copy with `liop seal --drop-fed-rows`"
         )

@@ -18,7 +18,9 @@ def bringing_file(files: Mapping[str, Path], spec: TableSpec, options: SourceOpt
     """By its stem in lower case. It is judged on all rows, and where in doubt there is none."""
     with connect() as database:
         query = parsed_or_none(database, options.select or "")
-        if not query or any(map(is_query, own_nodes(query.get("select_list", [])))):
+        if not query or "select_list" not in query:  # such as a UNION, whose files all bring rows
+            return None
+        if any(map(is_query, own_nodes(query["select_list"]))):
             return None
         steps = {one["key"].lower(): one["value"]["query_node"] for one in query["cte_map"]["map"]}
         listed = files.keys() - steps.keys()

@@ -19,7 +19,7 @@ from liop.owner.reading.source import Source
 from liop_protocol.errors import InputError
 
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
-_CHANCE_LINES_AND_CELLS = 5
+_ROWS_BY_CHANCE = 2
 # Twice as quick as trimming every cell.
 _TRIMMED = (
     "CASE WHEN strlen(@) = length(@) AND NOT prefix(@, ' ') AND NOT suffix(@, ' ') THEN @ "
@@ -203,7 +203,7 @@ def _are_rows(lines: Sequence[Sequence[str]], width: int) -> bool:
         return False
     shapes = ({re.sub(r"\d+", "0", cell) for cell in column} for column in zip(*rows, strict=True))
     is_numbered = any(len(own) == 1 and "0" in min(own) for own in shapes)
-    return is_numbered or (width > 1 and len(rows) + width > _CHANCE_LINES_AND_CELLS)
+    return is_numbered or (width > 1 and len(rows) > _ROWS_BY_CHANCE)
 
 
 def _is_bare(block: str, delimiter: str) -> bool:

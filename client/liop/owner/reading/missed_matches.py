@@ -52,7 +52,8 @@ def _missed(columns: _Columns) -> InputError:
     return InputError(
         f"the SELECT compares ids in {named} with others that differ only in capitals, leading "
         "zeros or a final .0, and takes them for different people. Compare them with lower(), or "
-        "give --zero-padded COLUMN=DIGITS. If they are different people, pass --unsafe-trust-select"
+        "give --zero-padded COLUMN=DIGITS. If they are different people, set loose_ids = false in "
+        "[source], as `liop init --exact-ids` does"
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import duckdb
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from liop_protocol import limits
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import Column, ColumnType
 
+T = TypeVar("T")
 LABEL = "the result of the SELECT"
 
 
@@ -141,15 +142,19 @@ def digest(
 
 
 def of_result(options: SourceOptions, files: list[File]) -> SourceOptions:
-    """The files' markers have been read. In the result, the same word may be another's label."""
+    """The files have been read. In the result, a name or a marker may mean something else."""
     in_files = {folded(name) for file in files for name in file.source.names}
-    markers = options.missing_by_column or {}
+
+    def own(by_column: Mapping[str, T] | None) -> dict[str, T]:
+        return {
+            name: one for name, one in (by_column or {}).items() if folded(name) not in in_files
+        }
+
     return replace(
         options,
         missing=None,
-        missing_by_column={
-            name: own for name, own in markers.items() if folded(name) not in in_files
-        },
+        missing_by_column=own(options.missing_by_column),
+        zero_padded=own(options.zero_padded),
         decimal_comma=None,
         thousands=None,
         number_repeated_names=None,
