@@ -15,10 +15,10 @@ _DROPS_ROWS = re.compile(r"(?i)\b(where|join|qualify|having|except|intersect)\b"
 def require_filters_shared(policy: Policy) -> None:
     """It goes by the policy alone, since the first person to say no may be fed later."""
     tables = {name: spec for name, spec in policy.dataset.private_tables.items() if spec.person}
-    for name, spec in tables.items():
+    of_people = [name for name in tables if names.is_table_of_people(name)]
+    for name in of_people or [name for name in tables if tables[name].max_rows_per_person == 1]:
         select = stored_options(policy, name).select or ""
-        is_of_people = names.is_table_of_people(name) or spec.max_rows_per_person == 1
-        if not (is_of_people and _DROPS_ROWS.search(_LEFT_JOIN.sub("", select))):
+        if not _DROPS_ROWS.search(_LEFT_JOIN.sub("", select)):
             continue
         for other in (one for one in tables if one != name):
             options = stored_options(policy, other)
