@@ -152,6 +152,15 @@ PAIRS = {
             "labs": [[key, 5, "call 555-201-3344"] for key in ("9998.0", "9999.0")] * 2,
         },
     ),
+    "a laboratory's number that is somebody's id": Pair(
+        {
+            "patients": table("patient_id age", lambda n: [100_000 + 7 * n, 40]),
+            "visits": table("visit_id patient_id", lambda n: [f"V{n}", 100_000 + 7 * n]),
+            "labs": table("visit_id lab_patient_no", lambda n: [f"V{n}", 500_000 + 7 * n]),
+        },
+        {"patients": [[999_999, 40]], "visits": [["W1", 999_999]], "labs": [["W1", 100_007]]},
+        {"belongs_to": {"labs.visit_id": "visits.visit_id"}},
+    ),
     "a lab with no visit": Pair(
         {
             "patients": PATIENTS,

@@ -20,6 +20,7 @@ from liop.owner.drafting.references import (
     compared,
     holds_values_of,
     is_one_persons,
+    is_value_of,
     own_keys,
     places,
     places_named,
@@ -291,9 +292,12 @@ def _same_person(
         found = [one for one in found if one.rows and not one.source.is_numeric]
     best = max((one.likeness for one in found), default=0)
     sources = {one.source.column: one.source for one in found if one.likeness == best and one.rows}
-    if len(sources) == 1:
+    is_chance = best == 1 and not any(_is_mostly_held(one) for one in found if one.likeness == 1)
+    if len(sources) == 1 and not is_chance:
         return sources.popitem()[1]
-    if sources:
+    if len(sources) == 1:
+        doubt = f"Only some values of {sources.popitem()[1]} are found in {anchors[0]}"
+    elif sources:
         doubt = f"Both {' and '.join(repr(one.name) for one in sources.values())} name people"
     elif found and best == 2:
         doubt = f"{found[0].source} has no value in common with {found[0].target}"
@@ -304,6 +308,14 @@ def _same_person(
     raise InputError(
         f"{table.cells.source.label}: which column says whose its rows are? {doubt}. "
         + _FLAGS.format(table.name)
+    )
+
+
+def _is_mostly_held(reference: Reference) -> bool:
+    """Two numberings of the people share some numbers by chance."""
+    cells, column = reference.source.table.cells, reference.source.column
+    return (
+        2 * cells.share(column, is_value_of(reference.target)).values > cells.share(column).values
     )
 
 
