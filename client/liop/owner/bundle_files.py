@@ -1,7 +1,6 @@
 """Reads a sealed bundle's header, or opens it without its rows."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from liop.disk.files import PathLike
 from liop_protocol.errors import FormatError, InputError, VerificationError
@@ -9,9 +8,6 @@ from liop_protocol.stored.bundle import Header, OpenBundle, open_bundle, read_he
 from liop_protocol.unmeasured.shard_file import open_shard
 from liop_protocol.unmeasured.trusted.sealing import data_key
 from liop_protocol.unmeasured.trusted.secret_key import SecretKey
-
-if TYPE_CHECKING:
-    pass
 
 
 def bundle_header(path: PathLike) -> Header:

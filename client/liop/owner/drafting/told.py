@@ -71,12 +71,13 @@ class Told:
     @property
     def read_columns(self) -> list[str]:
         options = self.options
-        tables = (options.units, options.date_format_by_column, options.missing_by_column)
-        return [
-            *self.types,
-            *(options.zero_padded or ()),
-            *(column for table in tables for column in table or ()),
-        ]
+        tables = (
+            options.zero_padded,
+            options.units,
+            options.date_format_by_column,
+            options.missing_by_column,
+        )
+        return [*self.types, *(column for table in tables for column in table or ())]
 
 
 def columns_named(name: str, sources: Mapping[str, Source]) -> list[tuple[str, int]]:

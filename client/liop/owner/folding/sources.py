@@ -7,8 +7,17 @@ from liop.owner.reading import SourceOptions
 from liop_protocol.errors import InputError
 
 # These keys of [source] say where a file has its cells, and not which rows count or what they mean.
-_LAYOUT = {"encoding", "sheet", "columns", "header", "skip_lines", "skipped_hashes", "delimiter"}
-_LAYOUT |= {"multiline_cells", "read_hidden_rows"}
+_LAYOUT = {
+    "encoding",
+    "sheet",
+    "columns",
+    "header",
+    "skip_lines",
+    "skipped_hashes",
+    "delimiter",
+    "multiline_cells",
+    "read_hidden_rows",
+}
 _VOUCHING = {"rows_from", "keep_other_people", "about_nobody", "unsafe_trust_select"}
 
 

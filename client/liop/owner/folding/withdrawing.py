@@ -65,7 +65,7 @@ class Withdrawal:
         self._dropped, self._is_screened = Counter[str](), policy.has_mode("screened")
         people = ((name, spec.person) for name, spec in policy.tables.items() if spec.person)
         marks = [_mark_of(table, column) for own, column in people for table in (own, _ANY_TABLE)]
-        marks += map(_mark_of_type, [*columns, *[_LOOSE] * bool(loose_ids(policy))])
+        marks += map(_mark_of_type, [*columns, *[_LOOSE] * bool(options.loose_ids)])
         self._columns = np.array(marks, "<u8")
 
     def applied_to(self, served: Side) -> Side:

@@ -1,6 +1,6 @@
 """A SELECT compares ids as they are written, so a list of who has opted out may miss people."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import product
 
 from liop.owner.drafting import names
@@ -16,7 +16,7 @@ from liop.owner.reading.unnamed_people import files_about_people, place_of
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import Column
 
-_Columns = set[tuple[File, int]]
+_Columns = Collection[tuple[File, int]]
 
 
 def refuse_missed_matches(
@@ -31,7 +31,8 @@ def refuse_missed_matches(
     if len(files) == 1 and keeps_order(select):
         return
     people = {*person_columns(database, select, files, whose).items()}
-    groups = [people, *_compared(database, select, files_about_people(files, whose))]
+    compared = _compared(database, select, files_about_people(files, whose))
+    groups = set(map(frozenset, [people, *compared]))  # each costs a pass over its files
     ids = {one for group in groups if _has_two_spellings(database, group) for one in group}
     if not ids:
         return

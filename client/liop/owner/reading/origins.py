@@ -238,9 +238,8 @@ class Trace:
         used = [self._origins(one, scope) for one in own_nodes(node) if one["type"] == "COLUMN_REF"]
         reading = min((one for each in used for one, _ in each), default=Reading("", 0))
         origin = reading, f"#{next(self._numbers)}"
-        is_of_one = used and all(each == used[0] for each in used)
-        if is_of_one and node["class"] not in ("WINDOW", "SUBQUERY"):
-            self._arguments[origin] = used[0]
+        if node["class"] not in ("WINDOW", "SUBQUERY"):
+            self._arguments[origin] = _sole(used)
         return {origin}
 
     def _sides(self, equality: Node, scope: _Scope) -> _Origins:
@@ -252,8 +251,7 @@ class Trace:
     def _used(self, node: Node, scope: _Scope) -> _Origins:
         """The one column that it is worked out from, if there is just one."""
         columns = (one for one in own_nodes([node]) if one["type"] == "COLUMN_REF")
-        used = [self._origins(one, scope) for one in columns]
-        return used[0] if used and all(each == used[0] for each in used) else set()
+        return _sole([self._origins(one, scope) for one in columns])
 
     def _spelled(self, node: Node, scope: _Scope) -> _Origins:
         """The column that it is, with or without fixed text around it."""
@@ -299,6 +297,11 @@ class Trace:
                 for (reading, name), equal in self._equal.items()
             ):
                 self.untied.add(one.file)
+
+
+def _sole(columns: list[_Origins]) -> _Origins:
+    """Empty unless they are all the same column."""
+    return columns[0] if columns and all(each == columns[0] for each in columns) else set()
 
 
 def _joined(tables: list[_Table]) -> _Table:
