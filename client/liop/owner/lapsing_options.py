@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from liop.owner.reading import SourceOptions, stored_options
+from liop.owner.reading.source_keys import MAY_LAPSE
 from liop_protocol.errors import InputError
 from liop_protocol.keys import digest
 from liop_protocol.stored.policy import Policy
@@ -13,16 +14,6 @@ from liop_protocol.stored.policy import Policy
 # It is a hash, because a `select` may name people.
 Fallbacks = dict[str, dict[str, str]]
 
-# These choose no row and change no cell by themselves.
-_HARMLESS = {
-    "rows_from",
-    "about_nobody",
-    "unsafe_trust_select",
-    "skipped_hashes",
-    "types",
-    "read_hidden_rows",
-    "multiline_cells",
-}
 _NOTHING = ""
 
 
@@ -33,7 +24,7 @@ def fallbacks(policy: Policy, options: SourceOptions | None) -> Fallbacks:
         stored = stored_options(policy, table).to_table()
         own = {"select": _NOTHING} if "select" in stored else {}
         for key, value in (options.to_table() if options else {}).items():
-            if key not in _HARMLESS and value != stored.get(key):
+            if key not in MAY_LAPSE and value != stored.get(key):
                 own[key] = _mark(stored.get(key))
         found[table] = own
     return found

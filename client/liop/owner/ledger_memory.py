@@ -22,6 +22,7 @@ from liop.disk.locking import locked
 from liop.disk.state import state_folder
 from liop.owner.account_keys import FLAG, AccountKeys, refuse_renaming
 from liop.owner.notes import Notes, together
+from liop.owner.reading.options import plain_name
 from liop_protocol.codec import Record
 from liop_protocol.errors import InputError, VerificationError
 from liop_protocol.stored.dataset import Dataset
@@ -331,10 +332,7 @@ def _columns(dataset: Dataset) -> tuple[str, ...]:
 
 
 def _looks_like(dataset: Dataset, columns: tuple[str, ...]) -> bool:
-    """Another tool's export has `Blood Group` for `blood_group`."""
-    own, other = (
-        {"".join(filter(str.isalnum, n)) for n in one} for one in (_columns(dataset), columns)
-    )
+    own, other = (set(map(plain_name, one)) for one in (_columns(dataset), columns))
     return 2 * len(own & other) > min(len(own), len(other))
 
 

@@ -13,7 +13,14 @@ from msgspec.structs import replace
 from liop import extras
 from liop.key_columns import whose_column
 from liop.owner.reading import Data, SourceOptions, read_table, stored_options
-from liop.owner.reading.options import NoRowsError, NothingKeptError, PickedByOrderError, table_name
+from liop.owner.reading.options import (
+    NoRowsError,
+    NothingKeptError,
+    PickedByOrderError,
+    plain_name,
+    table_name,
+)
+from liop.owner.reading.source_keys import OF_ONE_SELECT
 from liop_protocol import limits
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dataset import TableSpec
@@ -60,9 +67,9 @@ def reading_policy(
 
 
 def with_source(sealed: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The keys that are given go first. Another SELECT has types of its own, and is unchecked."""
+    """The keys that are given go first."""
     is_other = given.get("select", sealed.get("select")) != sealed.get("select")
-    dropped = ("types", "rows_from", "about_nobody", "unsafe_trust_select") if is_other else ()
+    dropped = OF_ONE_SELECT if is_other else ()
     merged = {**{key: sealed[key] for key in sealed if key not in dropped}, **given}
     if given.get("skipped_hashes") == () and "skipped_hashes" in sealed:  # only the seal knew them
         merged["skipped_hashes"] = sealed["skipped_hashes"]
@@ -172,7 +179,8 @@ def empty_table(spec: TableSpec) -> Table[memoryview]:
 
 
 def table_for(path: Path, tables: Sequence[str]) -> str | None:
-    return next((name for name in tables if _plain(name) == _plain(table_name(path))), None)
+    stem = plain_name(table_name(path))
+    return next((name for name in tables if plain_name(name) == stem), None)
 
 
 def data_by_table(data: TablesData, sources: Mapping[str, SourceOptions]) -> dict[str, Data]:
@@ -219,7 +227,3 @@ def _is_selected(path: Path, source: SourceOptions) -> bool:
     if source.select and source.types:
         return stem in map(str.lower, source.types)
     return bool(re.search(rf"(?<!\w){re.escape(stem)}(?!\w)", (source.select or "").lower()))
-
-
-def _plain(name: str) -> str:
-    return "".join(filter(str.isalnum, name.lower()))

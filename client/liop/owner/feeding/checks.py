@@ -69,7 +69,8 @@ class Checker:
             if name in read.tables and read.tables[name].rows:
                 self._require_each_once(read, name)
                 known.take_in(read.tables[name], self.policy(), was_sent)
-                refuse_sealed_people(read, self.policy(), self.chain())
+                if not self.chain().manifest.has_mode("private"):  # there every append has had it
+                    refuse_sealed_people(read, self.policy(), self.chain())
 
         def search(read: Read) -> None:
             if name in read.tables:

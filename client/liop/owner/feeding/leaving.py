@@ -56,14 +56,15 @@ def review(new: Tables, served: Tables, dataset: Dataset) -> Iterator[str]:
     A newer window of events rightly lacks people who stay elsewhere, so that only gets a note.
     """
     others = [name for name in served if name not in new]
-    for name in filter(served.__contains__, new):
-        yield from _review_replaced(name, new, served, dataset)
+    replaced = filter(served.__contains__, new)
+    leavers = {name: _leavers(served[name], new[name], dataset.tables[name]) for name in replaced}
+    for name, (before, gone) in leavers.items():
+        if gone.size and is_table_of_people(before, dataset.tables[name]):
+            yield from _review_replaced(name, before.size, gone, new, served, dataset)
     left = {name: _stranded(name, new, served, dataset) for name in others}
-    for name in filter(served.__contains__, new):
-        spec = dataset.tables[name]
-        before, gone = _leavers(served[name], new[name], spec)
+    for name, (before, gone) in leavers.items():
         held = {one: np.isin(people_in(served[one], dataset.tables[one]), gone) for one in others}
-        if is_table_of_people(before, spec):
+        if is_table_of_people(before, dataset.tables[name]):
             left = {one: left[one] | held[one] for one in others}
         elif counts := counted(held, [one for one in others if not left[one].any()]):
             yield (
@@ -85,14 +86,13 @@ def _leavers(old: Rows, new: Rows, spec: TableSpec) -> tuple[NDArray[Any], NDArr
     return before, np.setdiff1d(before[before != layout.MISSING_PSEUDONYM], people_in(new, spec))
 
 
-def _review_replaced(name: str, new: Tables, served: Tables, dataset: Dataset) -> Iterator[str]:
+def _review_replaced(
+    name: str, rows: int, gone: NDArray[Any], new: Tables, served: Tables, dataset: Dataset
+) -> Iterator[str]:
     """A table that lists only some people, such as those now in hospital, rightly loses them."""
-    before, gone = _leavers(served[name], new[name], dataset.tables[name])
-    if not (gone.size and is_table_of_people(before, dataset.tables[name])):
-        return
     people = {one: people_in(served[one], dataset.tables[one]) for one in new if one in served}
     held = {one: np.isin(people_in(new[one], dataset.tables[one]), gone) for one in people}
-    wider = [one for one in people if before.size < _MOST_PEOPLE * np.unique(people[one]).size]
+    wider = [one for one in people if rows < _MOST_PEOPLE * np.unique(people[one]).size]
     if counts := counted(held, wider):
         yield f"people who are no longer in {name} still have {counts}"
     if counts := counted(held, [one for one in held if one not in wider]):

@@ -14,8 +14,8 @@ from liop.owner.reading.across_rows import keeps_order
 from liop.owner.reading.bringing_file import bringing_file
 from liop.owner.reading.files import file_errors
 from liop.owner.reading.opening import paths_of
-from liop.owner.reading.options import table_name
-from liop.owner.tables import TablesData, data_by_table, table_for
+from liop.owner.reading.options import plain_name, table_name
+from liop.owner.tables import TablesData, data_by_table
 from liop_protocol.errors import InputError
 from liop_protocol.stored.policy import Policy
 
@@ -90,7 +90,7 @@ def _require_no_list(table: str, sources: Mapping[str, SourceOptions], notes: No
         lists = {stem for stem, _ in notes.lookup_hashes(other)} - {
             (options.rows_from or "").lower()
         }
-        is_list = any(table_for(Path(f"{stem}.csv"), [table]) for stem in lists)
+        is_list = plain_name(table) in map(plain_name, lists)
         if other != table and is_list and not keeps_order(options.select or ""):
             raise InputError(
                 f"the rows of {other} are chosen by the sealed file of {table}, which would be out "

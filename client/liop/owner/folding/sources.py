@@ -4,28 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from liop.owner.reading import SourceOptions
+from liop.owner.reading.source_keys import MAY_CHANGE
 from liop_protocol.errors import InputError
-
-# These keys of [source] say where a file has its cells, and not which rows count or what they mean.
-_LAYOUT = {
-    "encoding",
-    "sheet",
-    "columns",
-    "header",
-    "skip_lines",
-    "skipped_hashes",
-    "delimiter",
-    "multiline_cells",
-    "read_hidden_rows",
-}
-_VOUCHING = {"rows_from", "keep_other_people", "about_nobody", "unsafe_trust_select"}
 
 
 def changed_key(sealed: dict[str, Any], given: dict[str, Any]) -> str | None:
     """A key with which `given` would have chosen other rows, or read other values."""
     before = SourceOptions.from_table(sealed, "the bundle's notes").to_table()
     after = SourceOptions.from_table(given, "the policy's [source]").to_table()
-    keys = (key for key in after if key not in _LAYOUT | _VOUCHING)
+    keys = (key for key in after if key not in MAY_CHANGE)
     return next((key for key in keys if not _is_same(key, before.get(key), after[key])), None)
 
 

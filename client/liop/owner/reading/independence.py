@@ -13,7 +13,7 @@ from liop.owner.reading.across_rows import all_nodes, parsed, part_across_rows, 
 from liop.owner.reading.database import Database
 from liop.owner.reading.options import PickedByOrderError, Whose
 from liop.owner.reading.ordered_sums import with_ordered_sums
-from liop.owner.reading.person_columns import person_columns, plain_id
+from liop.owner.reading.person_columns import plain_id
 from liop.owner.reading.selected_files import File, digest, digest_of_select, run_select
 from liop.owner.reading.source import Source, folded
 from liop.owner.reading.unnamed_people import file_of_unknown_people
@@ -32,6 +32,7 @@ def keep_apart(
     database: Database,
     select: str,
     files: list[File],
+    people: Mapping[File, int],
     result: Source,
     dictionary: Mapping[str, Column],
     whose: Whose | None,
@@ -51,7 +52,7 @@ def keep_apart(
         return
     if crosses_rows and not whose.column:
         _require_one_row_each(database, select, files)
-    if len(people := person_columns(database, select, files, whose)) > 1:
+    if len(people) > 1:
         _refuse_mixing(database, ordered, files, people, dictionary)
     if unknown := file_of_unknown_people(database, select, files, people, whose):
         raise InputError(

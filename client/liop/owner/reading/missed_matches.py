@@ -8,7 +8,6 @@ from liop.owner.reading.across_rows import Node, all_nodes, keeps_order, parsed
 from liop.owner.reading.database import Database, literals
 from liop.owner.reading.options import Whose
 from liop.owner.reading.origins import traced
-from liop.owner.reading.person_columns import person_columns
 from liop.owner.reading.selected_files import File, digest_of_select
 from liop.owner.reading.source import folded
 from liop.owner.reading.spellings import as_loose_id
@@ -23,6 +22,7 @@ def refuse_missed_matches(
     database: Database,
     select: str,
     files: list[File],
+    people: Mapping[File, int],
     dictionary: Mapping[str, Column],
     whose: Whose,
 ) -> None:
@@ -30,9 +30,8 @@ def refuse_missed_matches(
     _refuse_missed_literals(database, select, files)
     if len(files) == 1 and keeps_order(select):
         return
-    people = {*person_columns(database, select, files, whose).items()}
     compared = _compared(database, select, files_about_people(files, whose))
-    groups = set(map(frozenset, [people, *compared]))  # each costs a pass over its files
+    groups = set(map(frozenset, [people.items(), *compared]))  # each costs a pass over its files
     ids = {one for group in groups if _has_two_spellings(database, group) for one in group}
     if not ids:
         return

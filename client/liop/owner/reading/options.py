@@ -143,3 +143,8 @@ class SourceOptions(Record, frozen=True, kw_only=True):
 def table_name(path: Path) -> str:
     """visits.csv and visits.csv.gz are both `visits`."""
     return Path(path.name.removesuffix(".gz")).stem
+
+
+def plain_name(name: str) -> str:
+    """Another tool's export has `Blood Group` for `blood_group`."""
+    return "".join(filter(str.isalnum, name.lower()))

@@ -15,6 +15,7 @@ from liop.owner.reading.database import Database, identifier
 from liop.owner.reading.independence import keep_apart
 from liop.owner.reading.missed_matches import refuse_missed_matches
 from liop.owner.reading.options import NothingKeptError, SourceOptions, Whose
+from liop.owner.reading.person_columns import person_columns
 from liop.owner.reading.selected_files import (
     LABEL,
     Doubt,
@@ -81,11 +82,17 @@ def select_from(
     run_select(database, select, "main.selected", files)
     result = typed_source(database, LABEL, "main.selected", of_result(options, files))
     _refuse_doubts(database, select, files, doubts, dictionary)
-    if whose and options.loose_ids is not False and not options.unsafe_trust_select:
-        refuse_missed_matches(database, select, files, dictionary, whose)
     # After a join, a grouping or a sort, the order of one person's rows depends on other people's.
-    if private and not keeps_order(select):
-        keep_apart(database, select, files, result, dictionary, whose)
+    is_reordered = private and not keeps_order(select)
+    checked = None if options.unsafe_trust_select else whose
+    compares_ids = options.loose_ids is not False and (len(files) > 1 or not keeps_order(select))
+    people: dict[File, int] = {}
+    if checked and (is_reordered or compares_ids):
+        people = person_columns(database, select, files, checked)
+    if checked and options.loose_ids is not False:
+        refuse_missed_matches(database, select, files, people, dictionary, checked)
+    if is_reordered:
+        keep_apart(database, select, files, people, result, dictionary, whose)
         database.run("CREATE OR REPLACE TABLE main.selected AS FROM main.selected ORDER BY ALL")
     for file in files:
         database.run(f"DROP TABLE {file.table}")
