@@ -55,7 +55,10 @@ def one_column(chance, case):
 
 def linked(chance, _):
     """Labs could be reached through visits, through orders, or by a column that holds people."""
-    visit, order = chance.choice(["visit_id", "stay"]), chance.choice(["order_id", "ref"])
+    visit, order = (
+        chance.choice(["visit_id", "visit_id", "stay"]),
+        chance.choice(["order_id", "ref"]),
+    )
     known, key = chance.choice([0, 0, 35, 36, PEOPLE]), chance.choice(["V{}", "70{}"]).format
     tables = {
         "patients": [["patient_id"], *([f"P{n:04}"] for n in range(PEOPLE))],

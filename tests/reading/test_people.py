@@ -397,3 +397,28 @@ def test_files_that_are_only_united_are_sealed(union, save, init, tmp_path):
     files = [save(rows, "a.csv"), save(rows, "b.csv")]
     policy = init(*files, "--select", f"SELECT patient_id, x FROM a {union} SELECT * FROM b")
     assert liop.seal(files, policy, liop.SecretKey.generate(), tmp_path / "c.liop").rows == 120
+
+
+@pytest.mark.parametrize(
+    ("heading", "values", "is_asked"),
+    [
+        (
+            "wer",
+            ["Zbyszek Wrzesień", "Oluwaseun Adébáyọ̀", "Hiroto Ōno", "Sjoerd van der Meer"],
+            True,
+        ),
+        ("for", ["Wrzesień, Zbyszek", "Ōno, Hiroto", "Nguyễn, Thảo"], True),
+        ("where", ["North Campus", "South Campus", "Old Campus"], False),
+        ("vital", ["Heart Rate", "Body Mass", "Blood Sugar"], False),
+        ("went", ["Emergency", "Urgent Care", "Day Surgery"], False),
+    ],
+)
+def test_names_in_any_language_may_be_the_people_beside_a_plain_id(
+    heading, values, is_asked, save, init
+):
+    rows = [(i // 3, f'"{values[i % len(values)]}"') for i in range(600)]
+    path = save(text(f"user_id,{heading}", rows), "doses.csv")
+    if is_asked:
+        assert f"{heading!r} ({len(values)} values)" in init.refusal(path)
+    else:
+        assert sole(init(path)).person == "user_id"

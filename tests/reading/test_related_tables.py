@@ -1,5 +1,6 @@
 """`liop init` on several files, and what an owner can declare."""
 
+import shlex
 import uuid
 
 import pytest
@@ -50,7 +51,7 @@ CLINIC = {
         20,
         lambda i: (uid("p", i // 3), uid("e", i), 44054006),
     ),
-    "claims": ("Id,HOLDER,AMOUNT", 12, lambda i: (uid("c", i), uid("p", i), i)),
+    "claims": ("Id,MEMBER,AMOUNT", 12, lambda i: (uid("c", i), uid("p", i), i)),
     "patients": ("Id,AGE", 12, lambda i: (uid("p", i), i)),
     "providers": ("Id,SPECIALITY,FEE", 6, lambda i: (uid("d", i), "AB"[i % 2], i)),
 }
@@ -112,7 +113,7 @@ def test_a_study_with_a_vocabulary(sealed):
 
 def test_a_public_tables_ids_stay_readable_and_are_listed_free(sealed):
     policy = sealed(CLINIC, "--public", "providers")
-    assert list(persons(policy).values()) == ["PATIENT", "PATIENT", "HOLDER", "Id"]
+    assert list(persons(policy).values()) == ["PATIENT", "PATIENT", "MEMBER", "Id"]
     assert set(policy.columns["encounters.PROVIDER"].values) == {str(uid("d", i)) for i in range(6)}
     assert key_columns(policy.dataset) >= {("encounters", "Id"), ("conditions", "ENCOUNTER")}
 
@@ -122,7 +123,7 @@ VISITS = {"visits": ("visit_id,patient_id", 18, lambda i: (i, i // 2))}
 
 
 def test_flags_and_quantities_that_end_in_a_tables_name_refer_to_nothing(sealed):
-    header = "visit_id,new_patient,patient,miles_to_store,minutes_in_store"
+    header = "visit_id,new_patient,is_patient,miles_to_store,minutes_in_store"
     bills = (header, 18, lambda i: (i, i % 2, i % 2, i / 2, i))
     stores = ("store_id,size", 5, lambda i: (i, 3))
     policy = sealed(PATIENTS | VISITS | {"bills": bills, "stores": stores}, "--public", "stores")
@@ -333,3 +334,63 @@ def test_things_quantities_and_places_in_a_list_are_not_taken_for_other_people()
     tables = parse_policy(drafted).tables
     assert [table.person for table in tables.values()] == ["customer_id", "customer_id", None]
     assert tables["items"].belongs_to.table == "orders"
+
+
+STAYS = {
+    "patients": ("patient_id,age", 12, lambda i: (f"P{i}", i)),
+    "visits": ("visit_id,patient_id", 24, lambda i: (f"V{i}", f"P{i // 2}")),
+    "orders": ("order_id,patient_id", 24, lambda i: (f"O{i}", f"P{i // 2}")),
+}
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "flag"),
+    [
+        ("the holder's,mg", lambda i: (f"P{i // 2}", 5), "labs.the holder's"),
+        ("stay,mg", lambda i: (f"V{i}", 5), "labs.stay=visits.visit_id"),
+        # One person's gap would choose the second link.
+        (
+            "visit_id,order_id",
+            lambda i: (f"V{i}" * bool(i), f"O{i}"),
+            "labs.order_id=orders.order_id",
+        ),
+    ],
+)
+def test_a_way_to_the_people_that_only_the_rows_show_must_be_declared(
+    header, row, flag, files, init
+):
+    paths = files(STAYS | {"labs": (header, 24, row)})
+    said, _, flags = init.refusal(*paths).partition("designed so, give ")
+    assert "the names do not say whose the rows of labs are" in said
+    assert flag in shlex.split(flags)
+    assert len(init(*paths, *shlex.split(flags)).tables) == 4
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {
+            "patients": ("row_id,subject_id,age", 9, lambda i: (i, 100 + i, i)),
+            "admissions": (
+                "row_id,subject_id,hadm_id",
+                18,
+                lambda i: (i, 100 + i // 2, 9000 + 7 * i),
+            ),
+            "notes": ("row_id,hadm_id,score", 36, lambda i: (i, 9000 + 7 * (i // 2), i % 3)),
+        },
+        {
+            "users": ("id,email,age", 9, lambda i: (i, f"u{i}@example.org", i)),
+            "orders": ("id,user_id,store_id", 18, lambda i: (i, i // 2, i % 3)),
+            "order_items": ("id,store_id,order_id", 36, lambda i: (i, i % 3, i // 2)),
+            "returns": ("id,store_id,order_item_id", 9, lambda i: (i, i % 3, 4 * i)),
+        },
+        {
+            "baseline": ("age,participant_id", 9, lambda i: (i, f"P{i}")),
+            "sessions": ("session_id,participant_id", 18, lambda i: (f"S{i}", f"P{i // 2}")),
+            "trials": ("session_id,seconds", 36, lambda i: (f"S{i // 2}", i % 5)),
+        },
+    ],
+)
+def test_usual_names_need_no_flag_in_any_order_of_the_files(tables, files, init):
+    one, other = (init(*files(dict(sorted(tables.items(), reverse=n)))) for n in (False, True))
+    assert persons(one) == persons(other) and None in persons(one).values()

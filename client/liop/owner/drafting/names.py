@@ -54,6 +54,10 @@ _SETTINGS = (
     "department|school|course|class|section|product|item|sku|category|brand|plan|campaign|"
     "promo(tion)?|coupon|page|video|movie|track|drug|medication|procedure|diagnosis|test|browser"
 )
+_KINDS = (
+    "type|kind|status|state|stage|step|event|action|activity|reason|outcome|result|mode|method|"
+    "measure(ment)?|metric|vital|sign|service|condition|title|topic|description|channel|source"
+)
 _BIRTH = (
     r"(.* )?(dob|d o b|born|b ?day|bdate)( .*)?|.*(birth|brth|geb(urt|oor|oren| dat)|naiss|nacim|"
     r"nasc|urodz|f[oø]dsel|födelse|рожден|出生|生年月日|생년월일).*"
@@ -126,7 +130,7 @@ def refers_to(stem: str, key_stem: str, table_name: str) -> int:
     wanted = rf"({'|'.join(things)})( ?(id|uuid|key|code|no|number))?"
     if person_rank(key_stem) == 0 and not (is_table_of_people(table_name) or _is(wanted, key_stem)):
         wanted = key_stem.replace(" ", " ?")  # `visit_id` does not mean `visits.patient_id`
-    elif not _is(r"id|uuid|guid|key|code|no|number|name", key_stem):
+    elif not _is(r"id|uuid|guid|key|pk|code|no|number|name", key_stem):
         wanted += "|" + key_stem.replace(" ", " ?")
     return 2 if _is(wanted, stem) else int(_is(rf".* ({wanted})", stem))
 
@@ -146,6 +150,10 @@ def is_row_number(stem: str) -> bool:
 def is_setting(name: str) -> bool:
     """What people get, or where, by whom or at whose cost. Any other name leaves the doubt."""
     return _is(rf"(.* )?({_SETTINGS})( ?(id|key|code|no|number|name))?", name)
+
+
+def is_kind(name: str) -> bool:
+    return _is(rf"(.* )?({_KINDS})( name)?", name)
 
 
 def is_bare_noun(name: str) -> bool:
@@ -177,7 +185,7 @@ def says_who(name: str) -> bool:
 
 def is_any_tables_key(stem: str) -> bool:
     """It does not say what it identifies."""
-    return is_row_number(stem) or _is(rf"id|uuid|guid|key|code|ref|name|{_NUMBER}", stem)
+    return is_row_number(stem) or _is(rf"id|uuid|guid|key|pk|code|ref|name|{_NUMBER}", stem)
 
 
 def is_full_name(name: str) -> bool:

@@ -1,5 +1,6 @@
 """Finds the person whom several tables share, and how the tables join. Doubt stops it."""
 
+import shlex
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
@@ -13,7 +14,7 @@ from liop.owner.drafting.keys import (
     mark_others,
     possible_lookups,
 )
-from liop.owner.drafting.links import ask_about_link, ask_about_person
+from liop.owner.drafting.named_ways import Heading, Way, named_ways
 from liop.owner.drafting.references import (
     ColumnPlace,
     Reference,
@@ -107,13 +108,16 @@ def _find_people(
             if not told.person or (meant != given and table.name not in settled):
                 _refuse_rivals(person, own)
     _link(private, found, links)
-    crowds = [(found[anchor.table.name].crowd, anchor) for anchor in anchors]
     for table in unlinked:
         _refuse_own_people(table, found[table.name], anchors)
-        if table.name not in persons:
-            ask_about_person(found[table.name], crowds)
+    declared = [
+        Way(_heading(place))
+        for one, own in zip(given, meant, strict=True)
+        for place in (own if _is_each_tables_own(one) else one)
+    ]
+    _require_named(found, [*declared, *(_way(found[name]) for name in links)])
     if told.person:
-        return crowds
+        return [(found[anchor.table.name].crowd, anchor) for anchor in anchors]
     # One person can decide which table is the anchor.
     return [
         (own.crowd, ColumnPlace(own.table, own.person))
@@ -128,18 +132,52 @@ def _sole(name: str, found: list[ColumnPlace]) -> ColumnPlace:
     return found[0]
 
 
+def _heading(place: ColumnPlace) -> Heading:
+    return Heading(place.table.name, place.name, place.stem)
+
+
+def _way(own: TableRelation) -> Way:
+    if link := own.belongs_to:
+        return Way(_heading(link.source), _heading(link.target))
+    return Way(_heading(ColumnPlace(own.table, own.person or 0)))
+
+
+def _require_named(found: Mapping[str, TableRelation], told: Sequence[Way]) -> None:
+    """What only the rows show, one person's rows could decide."""
+    named = named_ways({name: own.table.cells.source.names for name, own in found.items()}, told)
+    ways = {name: _way(own) for name, own in found.items()}
+    if unnamed := [name for name, way in ways.items() if way != named.get(name)]:
+        flags = (
+            f"--belongs-to {shlex.quote(f'{column}={target}')}"
+            if target
+            else f"--person {shlex.quote(str(column))}"
+            for column, target in ways.values()
+        )
+        raise InputError(
+            f"the names do not say whose the rows of {', '.join(unnamed)} are. That is public, so "
+            f"the rows may not decide it. If the data was designed so, give {' '.join(flags)}"
+        )
+
+
+def _says_whose(found: list[ColumnPlace]) -> bool:
+    """Of the columns that have a name given with --person."""
+    is_named = any(names.is_named_after(one.stem, one.table.name) for one in found)
+    return len(found) == 1 or is_named or names.person_rank(found[0].name) == 0
+
+
+def _is_each_tables_own(found: list[ColumnPlace]) -> bool:
+    """As `id` is."""
+    return not _says_whose(found) and names.is_any_tables_key(found[0].stem)
+
+
 def _meant(found: list[ColumnPlace], settled: Collection[str]) -> list[ColumnPlace]:
-    """Of the columns that have a name given with --person. Each table's `id` is its own."""
-    first = found[0]
-    says_whose = names.person_rank(first.name) == 0 or any(
-        names.is_named_after(one.stem, one.table.name) for one in found
-    )
-    may_number_rows = names.is_any_tables_key(first.stem) or sum(one.is_unique for one in found) > 1
-    if len(found) == 1 or says_whose or not may_number_rows:
+    """Those that need no further check. Any column that is unique in several may number rows."""
+    is_unique = not _says_whose(found) and sum(one.is_unique for one in found) > 1
+    if not (is_unique or _is_each_tables_own(found)):
         return found
     left = [one for one in found if one.table.name not in settled]
-    registers = [one for one in left if names.is_table_of_people(one.table.name) and one.is_unique]
-    if len(registers) != 1:
+    registers = [one for one in left if names.is_table_of_people(one.table.name)]
+    if len(registers) != 1 or not registers[0].is_unique:
         raise InputError(
             f"which column names the people, {' or '.join(map(str, found))}? "
             "Name it with --person TABLE.COLUMN, for each table that has one"
@@ -221,7 +259,6 @@ def _most_used(keys: list[ColumnPlace], tables: Sequence[Opened]) -> ColumnPlace
         return keys[0]
     used = {key: uses(key) for key in keys}
     best, second, *_ = sorted(keys, key=used.__getitem__, reverse=True)
-    # The choice is public, so a few rows must not tip it.
     if 2 * used[second][0] > used[best][0]:
         raise InputError(
             f"the other tables know people by both {best} and {second}; say which is their id "
@@ -335,9 +372,6 @@ def _link(
             raise InputError(_why_unlinked(tables[waiting[0]], nearest.get(waiting[0]), found))
         for link in whole:
             _follow(link, found)
-            if link.source.table.name not in told:
-                parents = [own for name, own in found.items() if name not in waiting]
-                ask_about_link(link, found[link.source.table.name], parents)
 
 
 def _best_link(links: list[Reference]) -> Reference:
