@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from liop import limits
-from liop.owner.reading.options import InMemoryFile, NoRowsError, SourceOptions
+from liop.owner.reading.options import END_OF_FILE, InMemoryFile, NoRowsError, SourceOptions
 from liop_protocol.errors import InputError
 from liop_protocol.stored.batch import Bookmark
 
@@ -109,7 +109,8 @@ class Cutter:
     def finish(self, *, is_whole: bool) -> Lines | None:
         """The last row, if no line break ends it. A writer that died leaves one like that too."""
         start = self.offset
-        is_ended = is_whole or self.rest.endswith((b"\r", b"\n")) or _is_json(self.rest)
+        is_ended = self.rest.endswith(END_OF_FILE.encode())  # which the reader names
+        is_ended |= is_whole or self.rest.endswith((b"\r", b"\n")) or _is_json(self.rest)
         if self.rest.strip() and not is_ended:
             raise InputError(
                 f"{self._name} ends in the middle of a line, which may be cut short and was not "

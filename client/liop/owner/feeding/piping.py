@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from liop import limits
 from liop.owner.feeding.cutting import Cutter, Step
-from liop.owner.reading.options import InMemoryFile
+from liop.owner.reading.options import END_OF_FILE, InMemoryFile
 from liop_protocol.errors import InputError
 
 NAME = "the input"
@@ -49,7 +49,8 @@ def whole(stream: BinaryIO) -> InMemoryFile:
     data = stream.read()
     # JSON that is cut short does not parse, and gzip has a checksum.
     shows_a_cut = data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"[", b"\x1f\x8b"))
-    if data and not (stream.seekable() or shows_a_cut or data.endswith((b"\r", b"\n"))):
+    is_ended = data.endswith((b"\r", b"\n", END_OF_FILE.encode()))  # the reader names a Ctrl-Z
+    if data and not (stream.seekable() or shows_a_cut or is_ended):
         raise InputError(
             f"{NAME} ends in the middle of a line, so it may be cut short, and nothing was "
             "stored; end each row with a line break"

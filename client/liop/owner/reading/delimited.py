@@ -148,6 +148,7 @@ class DelimitedText(Source):
                 else:
                     raise InputError(
                         f"{self.label}, line {line}: a quote is never closed or is not doubled"
+                        + _about_backslashes(block[start:].partition("\n")[0])
                     )
                 start, line, self._rows = end, line + lines, self._rows + rows
                 if lines != rows:
@@ -176,7 +177,7 @@ class DelimitedText(Source):
             raise InputError(
                 f"{where}: the table has {width} columns, separated by {delimiter!r}, and this "
                 f"line has {len(cells)}; look for a note, a row cut short or a delimiter in an "
-                "unquoted value"
+                "unquoted value" + _about_backslashes(delimiter.join(row.fields))
             )
         if header and row.filled == header.filled:
             raise InputError(f"{where} repeats the header")
@@ -193,6 +194,12 @@ class DelimitedText(Source):
         is_a_value = any(first in row.cells for row in self.layout.sample[:-1])
         if _TOTAL.fullmatch(first) and not is_a_value:
             raise InputError(f"{self.label}: the last row looks like a row of totals; remove it")
+
+
+def _about_backslashes(text: str) -> str:
+    if not re.search(r'\\["\t,;|]', text):
+        return ""
+    return '. A backslash escapes nothing here: write a quote inside quotes as "", and not as \\"'
 
 
 def _are_rows(lines: Sequence[Sequence[str]], width: int) -> bool:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from liop import limits
-from liop.owner.reading.options import InMemoryFile
+from liop.owner.reading.options import END_OF_FILE, InMemoryFile
 from liop_protocol.errors import InputError
 
 _BLOCK_CHARACTERS = 1 << 20
@@ -34,6 +34,11 @@ def text_blocks(path: Path | InMemoryFile, encoding: str | None) -> Iterator[str
             with io.TextIOWrapper(binary, encoding or "utf-8") as file:
                 while block := file.read(_BLOCK_CHARACTERS):
                     block += file.readline(limits.MAX_SOURCE_LINE_BYTES)
+                    if block.rstrip("\n").endswith(END_OF_FILE):
+                        raise InputError(
+                            f"{path} has a Ctrl-Z (byte 0x1A), with which some old programs end "
+                            "a file; remove it"
+                        )
                     # Files that were joined end to end have a byte-order mark at each one's start.
                     yield block.removeprefix("\ufeff").replace("\n\ufeff", "\n")
     except LookupError:

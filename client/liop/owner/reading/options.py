@@ -60,6 +60,8 @@ class NothingKeptError(InputError):
     """There were rows, and the policy's [source] leaves them all out."""
 
 
+END_OF_FILE = "\x1a"  # Ctrl-Z
+
 FilePath = str | os.PathLike[str]
 Data = FilePath | Sequence[FilePath] | Iterable[Mapping[str, Any]] | Frame | InMemoryFile
 

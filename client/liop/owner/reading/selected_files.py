@@ -1,5 +1,6 @@
 """The files as a SELECT sees them, and its runs over them."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
@@ -96,6 +97,12 @@ def run_select(database: Database, select: str, table: str, files: list[File]) -
         raise InputError("the SELECT may read only the files that are given with it") from None
     except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException) as error:
         tables = ", ".join(identifier(file.name) for file in files)
+        absent = re.search(r'Table with name "?(.+?)"? does not exist', str(error))
+        if absent:
+            raise InputError(
+                f"the SELECT reads {absent[1]}, and no file of that name was given (its tables are "
+                f"{tables}). A seal and each delivery need every file that it reads"
+            ) from None
         raise InputError(f"the SELECT is wrong (its tables are {tables}): {error}") from None
     except (duckdb.DataError, duckdb.InvalidInputException) as error:
         raise InputError(
