@@ -198,3 +198,15 @@ def test_reissuing_keeps_oauth_unless_a_key_is_named(node, tmp_path, output):
     assert again.read_text() == first.read_text().replace(OLD, NEW)
     assert do("profile", "--from", first, "--key-file", "my.key", "-o", again) == 0
     assert liop.Profile.load(again).oauth is None
+
+
+def test_issuing_never_makes_the_owners_profile_anothers(node, tmp_path):
+    own = tmp_path / "owner.toml"
+    profile = liop.Profile.load(node.owner_profile)
+    profile.save(own)
+    before = own.read_text()
+    for base in (own, node.profile):
+        assert do("profile", "--from", base, "-o", own) == 2
+    assert do("profile", "--from", own, "--no-key", "-o", own) == 2
+    assert own.read_text() == before
+    assert do("profile", "--from", own, "--key-file", profile.key_file, "-o", own) == 0

@@ -36,7 +36,7 @@ WRITERS = {
     "run --profile profile.toml ask query.sql --receipt {}": "receipt.json",
     "run --profile profile.toml ask query.sql --plot {}": "plot",
     "budget --profile profile.toml --export {}": "counts.json",
-    "profile --from profile.toml -o {}": "profile.toml",
+    "profile --from profile.toml --key-file owner.key -o {}": "profile.toml",
     "init ages.csv --force -o {}": "policy.toml",
     "seal ages.csv --policy policy.toml --key owner.key -o {}": "bundle.liop",
     "keygen -o {}": None,

@@ -1,14 +1,18 @@
 """Makes the profile that an owner hands to an analyst."""
 
+import contextlib
 import json
 from collections.abc import Sequence
+from os.path import realpath
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from liop.connection.profile import OAuthClient, Profile, Tls
+from liop.disk import kinds, outputs
 from liop.disk.files import PathLike, read_text
+from liop.disk.key_file import load_key
 from liop.owner.bundle_files import bundle_header
 from liop.owner.listing import read_image_list
 from liop_protocol.errors import InputError
@@ -59,8 +63,40 @@ def issue_profile(
         fields["oauth"] = oauth
     if not (no_key or fields.get("oauth")):
         fields["key_file"] = key_file or DEFAULT_KEY_FILE
-    Profile(**fields).save(output)
+    issued = Profile(**fields)
+    outputs.check((output, kinds.PROFILE))
+    is_in_place = base is not None and realpath(base) == realpath(output)
+    _require_credentials_kept(output, issued, is_in_place and not (oauth or key_file or no_key))
+    issued.save(output)
     return notes
+
+
+def _require_credentials_kept(output: PathLike, new: Profile, is_unasked: bool) -> None:
+    """The owner's profile never becomes another's, and no profile does by default."""
+    try:
+        old = Profile.load(output) if Path(output).is_file() else None
+    except InputError:
+        return  # it is empty or unusable, so no credential is lost
+    if not (old and (is_unasked or _is_owners(old))):
+        return
+    key = new.key_file and Path(output).parent / Path(new.key_file).expanduser()
+    if old.key_file and not (key and realpath(key) == realpath(old.key_file)):
+        raise InputError(
+            f"{output} is the profile for the key {old.key_file}, which the new one would not "
+            "name. Give -o another file; or, to update this one, name that key with --key-file"
+        )
+    if old.tls and old.tls.certificate_file:
+        raise InputError(
+            f"{output} names a client certificate, which the new profile would not. Give -o "
+            "another file, or edit this one"
+        )
+
+
+def _is_owners(profile: Profile) -> bool:
+    with contextlib.suppress(InputError):
+        if profile.key_file and Path(profile.key_file).is_file():
+            return load_key(profile.key_file).public == profile.owner_key
+    return False
 
 
 def _inherited(path: PathLike, output: PathLike) -> tuple[dict[str, Any], list[str]]:
