@@ -2,8 +2,10 @@
 
 import contextlib
 import io
+import itertools
 import os
 import signal
+import time
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,15 +16,18 @@ from msgspec.structs import replace
 
 import liop
 from liop.connection.sessions import Session
-from liop.owner.feeding import following, in_service
+from liop.owner.feeding import following, in_service, sending
 from liop.owner.feeding.in_service import refuse_repeats, repeated_rows
 from liop.owner.feeding.later_rows import KnownRows
+from liop.owner.feeding.rivals import Rivals
+from liop.owner.notes import decode_notes
 from liop_cli.main import main
 from liop_protocol.session.messages import AppendBatch
 from liop_protocol.stored.table import Table
 from liop_protocol.unmeasured.trusted.policy_text import parse_policy
 from liop_protocol.unmeasured.trusted.secret_key import SecretKey
 from liop_simulator.node import SimulatedNode
+from tests.support.bundles import opened
 from tests.support.live import (
     COLUMNS,
     PRIVATE,
@@ -542,3 +547,43 @@ def test_a_stream_sees_another_feeds_rows_though_they_have_no_id(tmp_path):
         other.append(others)
         with pytest.raises(liop.InputError, match="already has 50 of these 50"):
             one.append(others)
+
+
+def test_a_delivery_that_is_overtaken_again_and_again_never_goes_unchecked(node, feed, monkeypatch):
+    """The other feed heeds no claim and wins each race, and its fifth row is the same person."""
+    hosts, check = iter([11, 12, 13, 14, 3]), Rivals.check
+
+    def overtaken(*arguments):
+        check(*arguments)
+        if host := next(hosts, None):
+            other.append(readings(host, first_host=host), unsafe_allow_repeats=True)
+
+    monkeypatch.setattr(Rivals, "check", overtaken)
+    monkeypatch.setattr(sending.Sender, "_give_way", lambda *_: 0, raising=False)
+    with (
+        liop.Feed(node.owner_profile) as one,
+        liop.Feed(node.owner_profile) as other,
+        pytest.raises(liop.InputError, match="the 'host' of 1 of these 1"),
+    ):
+        one.append(readings(3, first_host=3))
+    assert rows_in(node) == 2 + 5
+
+
+def test_a_frequent_feed_waits_for_one_that_is_slow_to_look(node, feed, monkeypatch, tmp_path):
+    check, hosts = Rivals.check, itertools.count(10)
+    monkeypatch.setattr(Rivals, "check", lambda *given: check(*given) or time.sleep(0.6))
+    with (
+        liop.Feed(node.owner_profile) as one,
+        liop.Feed(node.owner_profile) as other,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        slow = pool.submit(one.append, readings(3, first_host=3))
+        while not slow.done():
+            other.append(readings(1, first_host=next(hosts)), unsafe_allow_repeats=True)
+        assert slow.result().rows == 1
+        chain = one._sender.chain
+        assert len(chain.position.bookmarks) == len(chain.bookmarks) + 1  # the claim
+    assert rows_in(node) == 3 + next(hosts) - 10
+    liop.fold(node.owner_profile, node.policy, tmp_path / "folded")
+    notes = opened((tmp_path / "folded").read_bytes(), node.owner_key).secrets.notes
+    assert len(decode_notes(notes).bookmarks) == len(chain.bookmarks)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from liop.connection.sessions import Session
+from liop.owner.feeding import claims
 from liop.owner.notes import Notes, decode_notes
 from liop_protocol.session.messages import AskFeed, FeedPosition
 from liop_protocol.stored.batch import Bookmark, Mark
@@ -32,7 +33,7 @@ class BatchChain:
     @property
     def bookmarks(self) -> dict[bytes, Bookmark]:
         """The newest last."""
-        own = {one.source: one for one in self.position.bookmarks}
+        own = {one.source: one for one in self.position.bookmarks if one.source != claims.SOURCE}
         sealed = self.notes.bookmarks if self.notes else ()
         return {one.source: one for one in sealed if one.source not in own} | own
 

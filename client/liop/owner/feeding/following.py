@@ -30,6 +30,7 @@ from liop_protocol.stored.batch import Bookmark
 
 log = logging.getLogger(__name__)
 
+_MOST_FILES = MAX_BOOKMARKS - 1  # a claim may have taken the last place
 _END_BYTES = 256 * 1024
 _GO_ON = "follow it once with --anew --from-start"
 
@@ -79,9 +80,9 @@ def followed(
     with contextlib.closing(Successors(path)) as files:
         source, last, start = _resume(path, table, files.file, bookmarks)
         is_lost = False
-        if last is None and not anew and len(bookmarks) >= MAX_BOOKMARKS:
+        if last is None and not anew and len(bookmarks) >= _MOST_FILES:
             raise InputError(
-                f"the node remembers only the last {MAX_BOOKMARKS} files that were followed, so "
+                f"the node remembers only the last {_MOST_FILES} files that were followed, so "
                 f"it cannot tell whether {path} was. Pass --anew, with --from-start if none of its "
                 "rows was fed, or with --from-end if all were"
             )

@@ -12,6 +12,7 @@ from liop.connection.loop import wait
 from liop.connection.retries import may_pass, patiently
 from liop.connection.sessions import Connection, Session
 from liop.connection.transport import SessionLostError
+from liop.owner.feeding import claims
 from liop.owner.feeding.batching import Delivery
 from liop.owner.feeding.chain import BatchChain, find_chain
 from liop.owner.feeding.linking import ServedKeys
@@ -31,7 +32,8 @@ MISSED_HEARTBEATS = 3
 _FAREWELL_SECONDS = 10.0
 _ABANDON_SECONDS = 2.0
 # Reading a large table before every try would lose to a frequent feed every time.
-_TRIES_WITH_A_LOOK = 4
+_LOOKS_UNCLAIMED, _MOST_LOOKS = 2, 8
+_LEAST_CLAIM_SECONDS, _CLAIM_POLL_SECONDS = 2.0, 0.2
 
 
 class NewBundleError(Exception):
@@ -71,19 +73,28 @@ class Sender:
     ) -> Mark:
         """`after` is the bookmark that the delivery's own follows."""
         deadline, bookmark = time.monotonic() + self._retry_seconds, delivery.bookmark
-        last_tries = 0
+        looks, looking, has_claimed = 0, 0.0, False
         try:
             while True:
+                deadline += self._give_way(chain)
                 if bookmark and chain.bookmarks.get(bookmark.source) not in (None, after):
                     raise InputError("another feed is following the same file")
                 rows = delivery.next_batch()
-                last_tries += not rows.more
-                for one in rivals if not rows.more and last_tries <= _TRIES_WITH_A_LOOK else ():
-                    start = time.monotonic()
-                    one.check(chain, Read(delivery.tables))
-                    deadline += time.monotonic() - start
-                if (mark := self._send_to_the_end(chain, rows, delivery)) is None:
-                    if time.monotonic() > deadline:
+                is_first_in_line = True
+                if rivals and not rows.more:
+                    if looks >= _LOOKS_UNCLAIMED:
+                        seconds = (_LEAST_CLAIM_SECONDS + looking) * looks
+                        is_first_in_line = self._claim(chain, seconds, delivery, rivals)
+                        has_claimed |= is_first_in_line
+                    if is_first_in_line:
+                        start = time.monotonic()
+                        for one in rivals:
+                            one.check(chain, Read(delivery.tables))
+                        took = time.monotonic() - start
+                        looks, looking, deadline = looks + 1, max(looking, took), deadline + took
+                mark = self._send_to_the_end(chain, rows, delivery) if is_first_in_line else None
+                if mark is None:
+                    if time.monotonic() > deadline or looks >= _MOST_LOOKS:
                         raise UnavailableError(
                             "other feeds kept writing first; these rows were not added"
                         )
@@ -98,11 +109,33 @@ class Sender:
                 else:
                     return mark
         except (LiopError, KeyboardInterrupt):
-            if delivery.parts_stored:
+            if delivery.parts_stored or has_claimed:
                 with contextlib.suppress(LiopError, TimeoutError, NewBundleError):
                     abandon = self._send(chain, delivery.abandonment(), delivery, completes=0)
                     wait(asyncio.wait_for(abandon, _ABANDON_SECONDS))
             raise
+
+    def _claim(
+        self, chain: BatchChain, seconds: float, delivery: Delivery, rivals: list[Rivals]
+    ) -> bool:
+        """False if another feed took the place."""
+        rows = claims.claim(chain.position, seconds + time.monotonic() - chain.learned_at)
+        if wait(self._send(chain, rows, delivery, completes=0)) is None:
+            return False
+        for one in rivals:
+            one.note_own_batch()
+        return True
+
+    def _give_way(self, chain: BatchChain) -> float:
+        """Waits out another delivery's claim, and returns the seconds that this took."""
+        start = time.monotonic()
+        while seconds := claims.seconds_claimed(chain.position):
+            time.sleep(min(seconds, _CLAIM_POLL_SECONDS))
+            now = wait(patiently(self._connection, find_chain, self._retry_seconds))
+            if now.manifest != chain.manifest:
+                break  # `_send` notices that for itself
+            chain.learn(now.position)
+        return time.monotonic() - start
 
     def _remember(self, chain: BatchChain) -> None:
         """So that `seal` knows of batches on another machine. The node checks that too."""
