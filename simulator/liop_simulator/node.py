@@ -16,6 +16,7 @@ import liop
 from liop.disk import kinds, outputs
 from liop.disk.files import PathLike
 from liop.owner.bundle_files import bundle_header
+from liop.owner.draft_terms import require_terms_kept
 from liop.owner.ledger_memory import LedgerMemory, RewoundLedgerError
 from liop.owner.pending_bundle import Sealed
 from liop.owner.tables import TablesData
@@ -25,6 +26,7 @@ from liop_protocol.unmeasured.address import split_address
 from liop_protocol.unmeasured.feed_folder import FOLDER_SUFFIX
 from liop_simulator import qemu
 from liop_simulator.authority import Authority
+from liop_simulator.drafts import require_room_for_drafts
 from liop_simulator.nsm import SIMULATED_PCR0
 from liop_simulator.process import Child
 
@@ -100,6 +102,8 @@ class SimulatedNode:
         keep_if_unchanged: bool = False,
     ) -> Sealed:
         """Write a new version, with the throwaway analyst added to every tool unless revoked."""
+        require_terms_kept(policy)  # which says more, if it applies
+        require_room_for_drafts(policy, self.owner_key, self.ledger)
         known = LedgerMemory(self.owner_key, simulated=True).recall(policy.dataset.name)
         added = {self.analyst_key.public} - set(known.revoked if known else ())
         tools = {
