@@ -58,3 +58,10 @@ def test_the_memory_of_format_4_holds_a_draft_that_was_served(tmp_path):
         shutil.copy(sample, tmp_path)
     memory = LedgerMemory(liop.load_key(tmp_path / "owner.key"), simulated=True)
     assert memory.recall("readings").drafts == ("1" * 32,)
+
+
+def test_the_memory_of_format_5_holds_the_keys_of_withdrawn_rows(tmp_path):
+    for sample in (V1 / "owner.key", ROOT / "tests/samples/memory-5/owner.key.ledgers"):
+        shutil.copy(sample, tmp_path)
+    memory = LedgerMemory(liop.load_key(tmp_path / "owner.key"), simulated=True)
+    assert memory.withdrawn_keys("clinic") == b"visit 01visit 02"

@@ -137,3 +137,22 @@ def test_another_export_of_the_same_columns_is_known_by_them(tmp_path):
         memory = LedgerMemory(node.owner_key, simulated=True)
         with pytest.raises(liop.InputError, match="looks like readings"):
             memory.check_name(other)
+
+
+@pytest.mark.parametrize("cost", [{"rho": 0.4}, {"rho": 0.01, "delta": 4e-8}])
+def test_a_simulation_takes_new_drafts_only_while_the_budget_has_room(tmp_path, cost):
+    def policy(digit):
+        budget = replace(POLICY.budget, epsilon=8)
+        return replace(POLICY, budget=budget, draft=Draft(id=digit * 32, **cost))
+
+    with live_node(tmp_path, policy("1")) as node:
+        node.seal(readings(1, 2), policy("2"))
+        node.unlock()
+        with pytest.raises(liop.InputError, match="--unsafe-new-draft"):
+            liop.fold(node.owner_profile, policy("3"), node.bundle)
+    before = node.bundle.read_bytes()
+    with pytest.raises(liop.InputError, match="has no room"), live_node(tmp_path, policy("3")):
+        pass
+    assert node.bundle.read_bytes() == before
+    with live_node(tmp_path, policy("2")) as node:
+        assert charged(node) == "12"

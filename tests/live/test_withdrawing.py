@@ -338,9 +338,17 @@ def test_a_pipe_goes_on_without_somebody_who_withdrew(lacking):
     feed = lacking[0]
     rows, notes = piped(feed, "visits", "visit,who\n5,2\n6,1\n")
     assert (rows, "left out 1 rows of visits" in notes[-1]) == (1, True)
-    # Such a row cannot be told from one whose visit is late, which must not be lost.
+    # The fold took visit 3 out, and the pipe left out visit 5.
+    rows, notes = piped(feed, "labs", "test,visit\n13,3\n15,5\n16,6\n")
+    assert (rows, "left out 2 rows of labs" in notes[-1]) == (1, True)
+    rows, notes = piped(feed, "levels", "test\n15\n16\n")
+    assert (rows, "left out 1 rows of levels" in notes[-1]) == (1, True)
+    with pytest.raises(liop.InputError, match="--without` took out"):
+        feed.append(labs(3))
+    # A row whose visit is late must not be lost. Only a test has the number 13.
     with pytest.raises(liop.InputError, match="reaches no person"):
-        piped(feed, "labs", "test,visit\n15,5\n")
+        piped(feed, "labs", "test,visit\n17,13\n")
+    assert feed.append({"visits": [{"visit": 5, "who": 1}]} | labs(5)).rows == 3
 
 
 @pytest.mark.slow

@@ -51,6 +51,11 @@ def register(commands: Commands) -> None:
         action="store_true",
         help="let the SELECT join or look things up in files that differ from the sealed ones",
     )
+    add(
+        "--drop-fed-values",
+        action="store_true",
+        help="store only the start of a value that is longer than its column's `max_bytes`",
+    )
     where = feed.add_mutually_exclusive_group().add_argument
     for flag, value, text in (("start", True, "feed"), ("end", False, "pass over")):
         where(
@@ -111,6 +116,7 @@ def _feed(arguments: Namespace) -> None:
             retry_seconds=arguments.retry_seconds,
             every_seconds=arguments.every_seconds,
             unsafe_allow_changed_lookups=arguments.unsafe_allow_changed_lookups,
+            drop_fed_values=arguments.drop_fed_values,
         ) as feed:
             for delivered in _deliveries(feed, arguments):
                 _report(delivered, as_json=arguments.json)

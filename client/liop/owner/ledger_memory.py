@@ -32,7 +32,7 @@ from liop_protocol.stored.policy import Draft, Policy
 from liop_protocol.unmeasured.trusted.secret_key import SecretKey
 
 _KIND = kinds.json_object("a memory of ledgers", "liop_ledgers")
-_MOST_SENT_FILES = 256
+_MOST_SENT_FILES, _MOST_WITHDRAWN_KEYS = 256, 100_000
 
 
 class RewoundLedgerError(VerificationError):
@@ -64,6 +64,7 @@ class Seals(Record, frozen=True):
     # Of the last seal that read the owner's files; see lapsing_options.py.
     fallbacks: dict[str, dict[str, str]] | None = None
     withdrawn: bytes = b""  # the pseudonyms of those whom a fold took out
+    withdrawn_keys: bytes = b""  # from format 5 on; see folding/withdrawn_keys.py
 
 
 class SealedDraft(Record, frozen=True):
@@ -73,7 +74,7 @@ class SealedDraft(Record, frozen=True):
 
 
 class _File(Record, frozen=True):
-    liop_ledgers: Literal[1, 2, 3, 4]
+    liop_ledgers: Literal[1, 2, 3, 4, 5]
     # All are by the owner's public key, then by the dataset's name.
     owners: dict[str, dict[str, Remembered]]
     # Until that version, or a later one, is seen in service. Format 1 has none.
@@ -203,9 +204,26 @@ class LedgerMemory:
             highest = max(version, known.highest_version, own.get(name, known).highest_version)
             # A fold may have ended since the caller looked.
             earlier = b"" if forgets_withdrawn else known.withdrawn + own.get(name, known).withdrawn
-            own[name] = Seals(highest, fallbacks or known.fallbacks, together(earlier, withdrawn))
+            keys = b"" if forgets_withdrawn else own.get(name, known).withdrawn_keys
+            people = together(earlier, withdrawn)
+            own[name] = Seals(highest, fallbacks or known.fallbacks, people, keys)
 
         for path in self._writable():
+            _edit(path, change)
+
+    def withdrawn_keys(self, name: str) -> bytes:
+        copies = (_read(path).seals.get(self._owner, {}).get(name) for path in self._every_path)
+        return b"".join(one.withdrawn_keys for one in copies if one)
+
+    def note_withdrawn_keys(self, name: str, keys: bytes) -> None:
+        def change(file: _File) -> None:
+            own = file.seals.setdefault(self._owner, {})
+            whole = (old := own.get(name, Seals())).withdrawn_keys + keys
+            each = dict.fromkeys(whole[start : start + 8] for start in range(0, len(whole), 8))
+            newest = b"".join(each)[-8 * _MOST_WITHDRAWN_KEYS :]
+            own[name] = msgspec.structs.replace(old, withdrawn_keys=newest)
+
+        for path in self._writable() if keys else ():
             _edit(path, change)
 
     def sealed_drafts(self, dataset: Dataset) -> list[Draft]:
@@ -392,6 +410,7 @@ def _encoded(file: _File) -> bytes:
         2: file.drafts,
         3: file.seals or any(one.account_keys or one.sent_files for one in datasets),
         4: any(one.drafts for one in datasets),
+        5: any(one.withdrawn_keys for own in file.seals.values() for one in own.values()),
     }
     version = max((number for number, is_needed in needs.items() if is_needed), default=1)
     oldest = msgspec.structs.replace(file, liop_ledgers=version)

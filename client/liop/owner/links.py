@@ -13,6 +13,8 @@ from liop_protocol.stored.table import MISSING_PSEUDONYM, PERSON, Table, person_
 
 Pseudonyms = NDArray[np.uint64]
 Tables = Mapping[str, Table[memoryview]]
+# Of some keys, those of rows that have left with their person, and a person for each.
+Gone = Callable[[BelongsTo, Pseudonyms], tuple[Pseudonyms, Pseudonyms]]
 
 # Real exports have a few rows filed under the wrong person. More means that it is no key.
 _SHARED_AT_MOST = 0.01
@@ -30,6 +32,7 @@ def people_of_linked_rows(
     sealed: Callable[[str, str], bytes] | None,
     *,
     replaces: bool = False,
+    gone: Gone | None = None,
 ) -> dict[str, People]:
     """For each of `tables` that has `belongs_to`. The enclave then needs to follow no link."""
     found: dict[str, Pseudonyms] = {}
@@ -54,7 +57,12 @@ def people_of_linked_rows(
             array(link.table, link.references or link.key),
             array(link.table, str(person_array(dataset.tables[link.table]))),
         )
-        found[table] = follow(table, link, pseudonyms_in(tables[table], link.key), pairs)
+        own = pseudonyms_in(tables[table], link.key)
+        if gone and (lost := gone(link, own))[0].size:
+            # A key may have been given to somebody else since.
+            is_free = ~np.isin(lost[0], pairs[0][np.isin(pairs[0], lost[0])])
+            pairs = np.r_[pairs[0], lost[0][is_free]], np.r_[pairs[1], lost[1][is_free]]
+        found[table] = follow(table, link, own, pairs)
         return found[table]
 
     return {

@@ -63,8 +63,9 @@ def seal(
 
     Earlier drafts that were sealed and never unlocked are charged with this bundle. If none of
     their bundles left your hands, `unsafe_forget_drafts` spares that. For a `simulated` node they
-    are remembered only beside the key. Otherwise a new draft for a dataset that has been in
-    service takes `unsafe_new_draft`, since it may overdraw the budget.
+    are remembered only beside the key, and the simulator sees whether they fit. Otherwise a new
+    draft for a dataset that has been in service takes `unsafe_new_draft`, since it may overdraw
+    the budget.
 
     Leaving out the `select` or any of the `options` that the dataset's last seal had takes
     `unsafe_forget_options`. Sealing people whom `fold` took out takes `unsafe_forget_withdrawn`.
@@ -212,10 +213,9 @@ def fold(
     pending = PendingBundle(policy, owner, Path(output), version, aws_outputs, kms_key, simulated)
     if not drop_fed_rows:
         pending.require_own()
-    if not (unsafe_new_draft or simulated):
+    if not unsafe_new_draft:
         pending.require_known_draft()
-    if not simulated:
-        pending.require_room_for_drafts()
+    pending.require_room_for_drafts()
     pending.add_folders([key or profile.key_file, aws_outputs, output, without])
     if unsafe_forget_withdrawn:
         pending.forget_withdrawn()
@@ -242,4 +242,8 @@ def fold(
             pending.withdrawn, notes = withdrawal.finish()
             contents.warnings.extend(notes)
         pending.require_sources_outside(contents)
-        return pending.write(contents, progress, drop_fed_rows=False, keep=True)
+        sealed = pending.write(contents, progress, drop_fed_rows=False, keep=True)
+    if withdrawal:
+        memory = LedgerMemory(owner, simulated=simulated)
+        memory.note_withdrawn_keys(policy.dataset.name, withdrawal.keys)
+    return sealed

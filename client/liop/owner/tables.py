@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from msgspec.structs import replace
 
@@ -28,6 +28,9 @@ from liop_protocol.stored.manifest import Manifest, dataset_id
 from liop_protocol.stored.policy import Policy, Tool
 from liop_protocol.stored.table import Table, arrays, has_strings
 from liop_protocol.unmeasured.trusted.secret_key import SecretKey
+
+if TYPE_CHECKING:
+    from liop.owner.links import Gone
 
 # Files are matched to tables by their names. A mapping names the tables itself.
 TablesData: TypeAlias = Data | Mapping[str, Data]
@@ -105,6 +108,7 @@ def read_tables(
     *,
     sealed: SealedArray | None = None,
     replaces: bool = False,
+    gone: "Gone | None" = None,
 ) -> Read:
     """With `sealed`, the rows are to be fed, and `data` may leave tables out."""
     extras.require("owner", "duckdb")
@@ -146,7 +150,7 @@ def read_tables(
     if emptied and not any(tables[one].rows for one in tables if not policy.tables[one].public):
         raise emptied[0]
     for name, people in links.people_of_linked_rows(
-        tables, policy.dataset, sealed, replaces=replaces
+        tables, policy.dataset, sealed, replaces=replaces, gone=gone
     ).items():
         values = {**tables[name].values, **people.arrays}
         tables[name] = dataclasses.replace(tables[name], values=values, people=people.count)

@@ -42,7 +42,8 @@ class Feed(CopiedApart):
     call is repeated for `retry_seconds`; no row is ever applied twice by that. Under a private
     tool, `follow` and `pipe` deliver on a schedule, whose pauses `every_seconds` can fix.
     A file that a `select` looks things up in must be the sealed one, unless
-    `unsafe_allow_changed_lookups`.
+    `unsafe_allow_changed_lookups`. A value that is longer than its column's `max_bytes` is
+    refused, or with `drop_fed_values` cut short.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class Feed(CopiedApart):
         retry_seconds: float = 60.0,
         every_seconds: float | None = None,
         unsafe_allow_changed_lookups: bool = False,
+        drop_fed_values: bool = False,
     ) -> None:
         longest = limits.MAX_HEARTBEAT_SECONDS
         if heartbeat_seconds is not None and not 0 < heartbeat_seconds <= longest:
@@ -78,6 +80,7 @@ class Feed(CopiedApart):
                 policy,
                 retry_seconds,
                 unsafe_allow_changed_lookups,
+                drop_fed_values,
             )
             if heartbeat_seconds:
                 wait(self._sender.start_beating(heartbeat_seconds))

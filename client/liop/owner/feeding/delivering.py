@@ -6,7 +6,7 @@ import importlib
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from liop import extras
 from liop.connection.forks import PerProcess
@@ -41,11 +41,15 @@ from liop.owner.tables import (
     require_people_apart,
     with_source,
 )
-from liop_protocol.errors import InputError
+from liop_protocol.errors import InputError, LiopError
 from liop_protocol.stored.batch import Bookmark
+from liop_protocol.stored.dataset import BelongsTo
 from liop_protocol.stored.policy import Policy
 from liop_protocol.stored.table import Table
 from liop_protocol.unmeasured.trusted.secret_key import SecretKey
+
+if TYPE_CHECKING:
+    from liop.owner.links import Pseudonyms
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,7 @@ class Courier:
     given_policy: Policy | None
     retry_seconds: float
     allows_changed_lookups: bool
+    drops_values: bool
     # By bundle and table, once dicts were appended: what the next such call goes through.
     _checks_of_dicts: PerProcess[dict[tuple[bytes, str], Check]] = field(
         default_factory=lambda: PerProcess(dict)
@@ -95,6 +100,7 @@ class Courier:
             "folding.lookups",
             "folding.withdrawing",
             "feeding.later_rows",
+            "feeding.long_values",
             "listed_twice",
             "feeding.row_by_row",
         ):
@@ -225,17 +231,22 @@ class Courier:
         replaces: bool = False,
     ) -> Read:
         """Under a private tool, each of `tables` is part of the result, with rows or without."""
-        from liop.owner.folding.lookups import require_as_sealed  # these are slow to import
+        from liop.owner.feeding.long_values import require_whole  # these are slow to import
+        from liop.owner.folding.lookups import require_as_sealed
         from liop.owner.folding.rows import joined
 
         policy, whole, meant = self.reading_policy(), Read(), list(tables)
         for lot in lots:
             if (notes := self.sender.chain.notes) and not self.allows_changed_lookups:
                 require_as_sealed(lot, policy, notes)
-            read = read_tables(lot, policy, self.owner, sealed=keys, replaces=replaces)
+            read = read_tables(
+                lot, policy, self.owner, sealed=keys, replaces=replaces, gone=self._gone
+            )
             (require_people_apart if replaces else require_appendable)(policy, read.sources)
             if not read.sources:
                 raise InputError("name the table that has no rows, as in {'visits': []}")
+            if not self.drops_values:
+                require_whole(self._without_withdrawn(read, policy)[0].tables, policy)
             whole.warnings += read.warnings
             meant += read.sources
             for name, rows in read.tables.items():
@@ -247,6 +258,24 @@ class Courier:
                 name: whole.tables.get(name) or empty_table(policy.tables[name]) for name in meant
             }
         return whole
+
+    def _gone(self, link: BelongsTo, own: "Pseudonyms") -> "tuple[Pseudonyms, Pseudonyms]":
+        from liop.owner.folding.withdrawn_keys import pairs_among  # NumPy is slow to import
+
+        chain = self.sender.chain
+        if not (chain.notes and chain.notes.withdrawn):
+            return own[:0], own[:0]
+        keys = self.sender.memory.withdrawn_keys(chain.manifest.dataset.name)
+        return pairs_among(keys, chain.notes.withdrawn, link, own)
+
+    def _without_withdrawn(self, read: Read, policy: Policy) -> tuple[Read, bytes]:
+        """And the keys of the rows that this leaves out."""
+        from liop.owner.folding.withdrawing import left_out  # NumPy is slow to import
+
+        if not ((notes := self.sender.chain.notes) and notes.withdrawn):
+            return read, b""
+        tables, warnings, keys = left_out(notes.withdrawn, read.tables, policy)
+        return Read(tables, [*read.warnings, *warnings]), keys
 
     def deliver(
         self,
@@ -278,7 +307,12 @@ class Courier:
                 read, read_with = self.read(lots, tables, keys=keys, replaces=replaces), rules
             if self.is_private and not replaces:
                 refuse_sealed_people(read, policy, chain)
-            read = _without_withdrawn(read, policy, chain, refuses=not is_stream)
+            # A stream must go on, although somebody who has withdrawn may be in it again and again.
+            if is_stream:
+                read, gone = self._without_withdrawn(read, policy)
+                with contextlib.suppress(LiopError):  # a row that belongs to these then stops
+                    self.sender.memory.note_withdrawn_keys(policy.dataset.name, gone)
+            _require_nobody_withdrawn(read, policy, chain)
             after = None if place.anew else place.after
             fresh = read.tables if replaces else _unsealed(read, policy, chain, after)
             delivery = Delivery(fresh, policy, replaces=replaces, bookmark=place.bookmark)
@@ -318,17 +352,11 @@ def _fetch_links(keys: SealedArray, policy: Policy, tables: Iterable[str]) -> No
             keys(link.table, link.references or link.key)
 
 
-def _without_withdrawn(read: Read, policy: Policy, chain: BatchChain, *, refuses: bool) -> Read:
-    """A stream must go on, although somebody who has withdrawn may be in it again and again."""
-    if not (chain.notes and chain.notes.withdrawn):
-        return read
-    from liop.owner.folding.withdrawing import left_out, require_absent  # these are slow to import
+def _require_nobody_withdrawn(read: Read, policy: Policy, chain: BatchChain) -> None:
+    from liop.owner.folding.withdrawing import require_absent  # NumPy is slow to import
 
-    if not refuses:
-        tables, notes = left_out(chain.notes.withdrawn, read.tables, policy)
-        read = Read(tables, [*read.warnings, *notes])
-    require_absent(chain.notes.withdrawn, [read.tables], policy)
-    return read
+    if chain.notes and chain.notes.withdrawn:
+        require_absent(chain.notes.withdrawn, [read.tables], policy)
 
 
 def _unsealed(

@@ -27,8 +27,8 @@ from liop.owner.folding.rows import (
     fingerprint,
     joined,
     link_marks,
-    marks_of,
     require_nothing_lost,
+    total_of,
 )
 from liop.owner.folding.sources import changed_key, require_same_ids
 from liop.owner.folding.withdrawing import Withdrawal
@@ -51,7 +51,7 @@ from liop_protocol.session.messages import AskFeed, FeedPosition
 from liop_protocol.stored.dataset import TableSpec
 from liop_protocol.stored.manifest import SignedManifest
 from liop_protocol.stored.policy import Policy
-from liop_protocol.stored.table import PERSON, Table, arrays, has_strings
+from liop_protocol.stored.table import Table, arrays, has_strings
 from liop_protocol.unmeasured.trusted.secret_key import SecretKey
 
 _STILL_FED = "rows are still being fed; stop the feeds until the new bundle is served"
@@ -207,13 +207,13 @@ async def served_into(shards: Shards, session: Session, folding: Folding) -> Con
         for name, table in contents.tables.items():
             shards.add(name, table)
             if not (shard and policy.tables[name].public):  # each shard has all of that
-                totals[name] += _total(table, policy.tables[name])
+                totals[name] += total_of(table, policy.tables[name])
         contents.tables.clear()
     notes, key = first or contents.notes, pseudonym_key(folding.owner, policy.dataset.name)
 
     def is_current(name: str, files: list[Path]) -> bool:
         options = SourceOptions.from_table(notes.sources[name], "the bundle's notes")
-        return folding.ignores_changed_files or totals[name] == _total_of(
+        return folding.ignores_changed_files or totals[name] == _total_in(
             files, policy.tables[name], key, options
         )
 
@@ -221,17 +221,11 @@ async def served_into(shards: Shards, session: Session, folding: Folding) -> Con
     return Contents({}, notes, [*contents.warnings, *shards.finish()])
 
 
-def _total(table: Rows, spec: TableSpec) -> int:
-    """Adds up alike however rows are ordered and split. No file has a linked row's person."""
-    marks = marks_of(table, spec, (array for array in arrays(spec) if array != PERSON))
-    return sum(marks.tolist()) + (table.rows << 128)
-
-
-def _total_of(files: list[Path], spec: TableSpec, key: bytes, options: SourceOptions) -> int | None:
+def _total_in(files: list[Path], spec: TableSpec, key: bytes, options: SourceOptions) -> int | None:
     extras.require("shards", "pyarrow")
     pieces = encode_in_pieces(files, spec, key, options, notes=[], settled={})
     try:
-        return sum(_total(piece, spec) for piece in pieces)
+        return sum(total_of(piece, spec) for piece in pieces)
     except NoRowsError:
         return 0
     except InputError:

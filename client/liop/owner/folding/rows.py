@@ -71,6 +71,18 @@ def marks_of(table: Rows, spec: TableSpec, arrays: Iterable[str]) -> NDArray[Any
     return marks
 
 
+def total_of(table: Rows, spec: TableSpec) -> int:
+    """Adds up alike however rows are ordered and split. No file has a linked row's person."""
+    marks = marks_of(table, spec, (one for one in layout.arrays(spec) if one != layout.PERSON))
+    return sum(marks.tolist()) + (table.rows << 128)
+
+
+def cut_short(table: Rows, field: str, column: Column) -> NDArray[np.bool_]:
+    """Which rows have a value that is longer than the column's `max_bytes`."""
+    last = np.frombuffer(table.values[layout.spelling_arrays(field, column)[-1]], "<u8", table.rows)
+    return np.asarray(last >> np.uint64(56) == layout.CUT_SHORT)
+
+
 def link_marks(table: Rows, spec: TableSpec, key: str) -> NDArray[Any]:
     """Equal for a linked row and the row that it belongs to: a hash of the key and the person."""
     return marks_of(table, spec, (key, str(layout.person_array(spec))))
@@ -137,8 +149,18 @@ def converted(table: Rows, name: str, old: Policy, new: Policy) -> Rows:
                 f"the rows in service cannot have the column {field!r} of {name!r} as this policy "
                 f"has it: {lack}. Seal all rows from files of your own, with --drop-fed-rows"
             )
-        for array in (field, *layout.spelling_arrays(field, column)):
-            values.setdefault(array, table.values[array])
+        was = before.columns[field]
+        if column.max_bytes > was.max_bytes and cut_short(table, field, was).any():
+            raise InputError(
+                f"the column {field!r} of {name!r} cannot have a larger `max_bytes`, because some "
+                "stored values were cut short. If only sealed ones were, fold with the earlier "
+                "policy, and then run `liop seal` on your files with this one, into the same "
+                "bundle. Or seal all rows from files of your own, with --drop-fed-rows"
+            )
+        values.setdefault(field, table.values[field])
+        for array in layout.spelling_arrays(field, column):
+            is_new = array not in table.values
+            values[array] = memoryview(bytes(8 * table.rows)) if is_new else table.values[array]
         if layout.has_strings(column):
             strings[field] = table.strings[field]
     if spec.belongs_to:  # `completed` finds these anew if a link has changed
@@ -187,8 +209,8 @@ def _lack(old: Column | None, new: Column) -> str | None:
         return "a forbidden column is stored as pseudonyms, and any other as values"
     if old.type != new.type and (old.forbidden or (old.type, new.type) != ("integer", "decimal")):
         return f"they were stored with the type {old.type}"
-    if new.max_bytes not in (0, old.max_bytes):
-        return "they were stored with another `max_bytes`"
+    if new.max_bytes and not 0 < old.max_bytes <= new.max_bytes:
+        return "they were stored with a larger `max_bytes`, or with none"
     return None
 
 

@@ -15,6 +15,7 @@ from liop.disk.files import PathLike, read_text
 from liop.owner.feeding.leaving import counted
 from liop.owner.folding.bookmarks import Side
 from liop.owner.folding.rows import Rows, fingerprint, joined, without
+from liop.owner.folding.withdrawn_keys import keys_of
 from liop.owner.links import Pseudonyms, pseudonyms_in
 from liop.owner.reading import SourceOptions, loose_ids
 from liop.owner.reading.encoding import encode_table
@@ -67,13 +68,16 @@ class Withdrawal:
         marks = [_mark_of(table, column) for own, column in people for table in (own, _ANY_TABLE)]
         marks += map(_mark_of_type, [*columns, *[_LOOSE] * bool(options.loose_ids)])
         self._columns = np.array(marks, "<u8")
+        self.keys = b""  # of the rows that have gone so far
 
     def applied_to(self, served: Side) -> Side:
         """Its notes then expect files that lack these people too."""
         policy, tables = served.policy, dict(served.tables)
         origins, counts = dict(served.notes.origins), dict(served.notes.origin_rows)
         self._is_known |= np.isin(self._people, np.frombuffer(served.notes.withdrawn, "<u8"))
-        for name, rows in _rows_of(self._people, served.tables, policy).items():
+        found = _rows_of(self._people, served.tables, policy)
+        self.keys += keys_of(found, served.tables, policy)
+        for name, rows in found.items():
             table, end = tables[name], int.from_bytes(counts.get(name, b""))
             self._is_known |= np.isin(self._people, _people_in(table, policy.tables[name])[rows])
             self._dropped[name] += int(np.count_nonzero(rows))
@@ -176,12 +180,12 @@ def require_absent(withdrawn: bytes, shards: Iterable[Mapping[str, Rows]], polic
 
 def left_out(
     withdrawn: bytes, tables: Mapping[str, Rows], policy: Policy
-) -> tuple[dict[str, Rows], list[str]]:
-    """The tables without those people, and a note if they had any."""
+) -> tuple[dict[str, Rows], list[str], bytes]:
+    """The tables without those people, a note if they had any, and the keys of their rows."""
     found = _rows_of(np.frombuffer(withdrawn, "<u8"), tables, policy)
     kept = {name: without(tables[name], rows, policy, name) for name, rows in found.items()}
     note = f"left out {counted(found, found)}, of people whom `liop fold --without` took out"
-    return {**tables, **kept}, [note] if found else []
+    return {**tables, **kept}, [note] if found else [], keys_of(found, tables, policy)
 
 
 def _rows_of(
