@@ -99,3 +99,29 @@ def test_a_simulation_starts_again_on_its_folded_shards(tmp_path):
         rows = liop.fold(*folding, tmp_path / "state/bundle.liop").rows
     with simulated(tmp_path):
         assert liop.fold(*folding, tmp_path / "again").rows == rows
+
+
+def test_a_simulation_starts_again_on_other_files_that_stand_for_its_rows(tmp_path):
+    def write(name, rows, more=""):
+        header, *lines = FILES[name].splitlines(True)
+        (tmp_path / name).write_text(header + more + "".join(lines[rows]))
+
+    for name, text in FILES.items():
+        (tmp_path / name).write_text(text)
+    (ids := tmp_path / "ids").write_text("p0\n")
+    folding = tmp_path / "state/owner.toml", tmp_path / "policy.toml"
+    with simulated(tmp_path), liop.Feed(folding[0]) as feed:
+        feed.append({"labs": [{"visit_id": "v1"}]})
+    write("labs.csv", slice(None), "v1\n")
+    with simulated(tmp_path):  # they have the rows in service
+        for name in ("visits.csv", "labs.csv"):
+            write(name, slice(1, None))
+        bundle = tmp_path / "state/bundle.liop"
+        rows = liop.fold(*folding, bundle, without=ids, unsafe_ignore_changed_files=True).rows
+    with simulated(tmp_path):  # the fold has accepted them
+        assert liop.fold(*folding, tmp_path / "again").rows == rows == 19 + 20 + 2
+    write("labs.csv", slice(2, None))
+    files = [tmp_path / name for name in list(FILES)[1:]]
+    sealing = folding[1], tmp_path / "state/owner.key", bundle
+    with pytest.raises(liop.InputError, match="would drop rows"):
+        liop.seal(files, *sealing, shards=2, keep_if_unchanged=True)

@@ -26,7 +26,7 @@ from liop.owner.draft_terms import (
 from liop.owner.folders import read_folders
 from liop.owner.lapsing_options import Fallbacks, fallbacks, refuse_lapses, selects_in
 from liop.owner.ledger_memory import LedgerMemory
-from liop.owner.notes import decode_notes, encode_notes, together
+from liop.owner.notes import Notes, decode_notes, encode_notes, together
 from liop.owner.publishing import kms_wrapper, read_outputs
 from liop.owner.reading import SourceOptions
 from liop.owner.sharding.room import for_one_shard
@@ -38,6 +38,7 @@ from liop_protocol.unmeasured.trusted.secret_key import SecretKey
 
 if TYPE_CHECKING:
     from liop.owner.folding.carrying import Contents
+    from liop.owner.folding.on_disk import StoredBundle
     from liop.owner.sharding.cutting import Shards
 
 
@@ -192,16 +193,25 @@ class PendingBundle(contextlib.ExitStack[None]):
             or self._memory.predates_withdrawal(self._policy.dataset.name, notes)
             or len(stored.manifest.shards) != (self._shards.count if self._shards else 0)
             or seen.secrets.policy != codec.encode(as_sealed(self._as_sealed))
-            or (notes.origins, notes.folder_hashes) != (fresh.notes.origins, self._hashes)
+            or notes.folder_hashes != self._hashes
             or codec.encode(notes.sources) != codec.encode(fresh.notes.sources)
             or any(lookups.changed_lookup(notes, fresh.notes, name) for name in notes.sources)
             or any(stored.fed_further(*entry) for entry in notes.folded.items())
+            or not self._has_same_rows(stored, notes, fresh.notes)
         ):
             return None
         rows = self._shards.rows if self._shards else sum(one.rows for one in seen.tables.values())
         version = stored.manifest.dataset_version
         self._memory.note_seal(self._policy.dataset.name, version, self._fallbacks)
         return Sealed(stored.manifest, rows, size, self._all_warnings(fresh))
+
+    def _has_same_rows(self, stored: "StoredBundle", old: Notes, new: Notes) -> bool:
+        """Without shards, a seal that carries the fed rows judges any other files."""
+        if old.origins == new.origins or not self._shards:
+            return old.origins == new.origins
+        from liop.owner.sharding.comparing import stand_for
+
+        return stand_for(stored, old, self._shards, new, self._policy)
 
     def write(
         self,

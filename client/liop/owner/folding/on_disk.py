@@ -13,6 +13,7 @@ from liop_protocol import limits
 from liop_protocol.errors import FormatError, InputError, VerificationError
 from liop_protocol.stored import batch
 from liop_protocol.stored.bundle import OpenBundle, open_bundle, read_header
+from liop_protocol.stored.policy import Policy
 from liop_protocol.stored.table import Table
 from liop_protocol.unmeasured.feed_folder import FOLDER_SUFFIX, batch_name
 from liop_protocol.unmeasured.shard_file import open_shard
@@ -44,17 +45,27 @@ class StoredBundle:
             return StoredBundle(kept, self._owner, self._output)
         return None
 
-    def open(self, store: Callable[[Iterable[bytes]], T]) -> OpenBundle[T]:
-        """Of a sharded bundle, the first shard."""
+    def open(self, store: Callable[[Iterable[bytes]], T], shard: int = 0) -> OpenBundle[T]:
         with self.path.open("rb") as file:
-            stream, key = open_shard(file, 0), data_key(self._owner, self.signed)
+            stream, key = open_shard(file, shard), data_key(self._owner, self.signed)
             return open_bundle(stream, read_header(stream), key, store)
 
     def replay(
         self, bundle: OpenBundle[memoryview]
     ) -> tuple[dict[str, Rows], batch.Deliveries, int]:
         """The tables that its batches change, as they leave them; and how many batches that was."""
-        deliveries, policy, count = batch.Deliveries(), bundle.policy, 0
+        policy, tables = bundle.policy, {}
+        parts, replaced, deliveries, count = self.fed_parts(policy)
+        for name, own in parts.items():
+            whole = own if name in replaced else [bundle.tables[name], *own]
+            tables[name] = joined(whole, policy, name, -(policy.tables[name].window_rows or 0))
+        return tables, deliveries, count
+
+    def fed_parts(
+        self, policy: Policy
+    ) -> tuple[dict[str, list[Rows]], set[str], batch.Deliveries, int]:
+        """Each table's fed rows that still count, and the tables whose sealed rows do not."""
+        deliveries, replaced, count = batch.Deliveries(), set(), 0
         parts: dict[str, list[Rows]] = {}
         for rows in self._batches():
             count, fresh = count + 1, set()
@@ -62,13 +73,10 @@ class StoredBundle:
                 name = part.table or next(iter(policy.tables))
                 if rows.replaces and name not in fresh:
                     parts[name] = []
+                    replaced.add(name)
                 fresh.add(name)
-                parts.setdefault(name, [bundle.tables[name]]).append(_as_table(part))
-        tables = {
-            name: joined(own, policy, name, -(policy.tables[name].window_rows or 0))
-            for name, own in parts.items()
-        }
-        return tables, deliveries, count
+                parts.setdefault(name, []).append(_as_table(part))
+        return parts, replaced, deliveries, count
 
     def _batches(self) -> Iterator[batch.Rows]:
         own = previous = self.signed.hash
