@@ -404,6 +404,61 @@ def test_no_file_between_two_rotations_is_passed_over(path, follow, first, secon
         follow(path)
 
 
+def dated(path, text, seconds):
+    path.write_bytes(text)
+    os.utime(path, (seconds, seconds))
+
+
+@pytest.mark.parametrize(
+    ("first", "skipped", "linked"),
+    [
+        ("r-2027-01-31.csv", "r-2027-02-01.csv", "r-2027-02-02.csv"),
+        ("2027-01-01-log.csv", "2027-01-02-log.csv", None),
+        ("log.csv.2", "log.csv.1.gz", None),
+        ("oldest.csv", "older.csv", None),
+        ("monday.csv", "tuesday.csv", "wednesday.csv"),
+    ],
+)
+def test_nor_is_one_under_any_other_name(path, follow, first, skipped, linked):
+    def name(target):
+        path.unlink(missing_ok=True)
+        path.symlink_to(target)
+
+    dated(path.with_name(first) if linked else path, b"a,b\n1,1\n", 100)
+    if linked:
+        name(first)
+    follow(path, from_start=True)
+    name(linked) if linked else path.rename(path.with_name(first))
+    dated(path.with_name(skipped), b"a,b\n2,2\n", 200)
+    dated(path, b"a,b\n3,3\n", 300)
+    with pytest.raises(InputError, match=f"rotated again.*{skipped}"):
+        follow(path)
+    path.with_name(skipped).unlink()
+    assert follow(path) == "3,3"
+
+
+def test_the_files_of_another_stream_are_no_gap(path, follow):
+    dated(path, b"a,b\n1,1\n", 100)
+    follow(path, from_start=True)
+    path.rename(path.with_name("log.csv.1"))
+    for other in ("log2.csv", "log2.csv.1", "log.csv.2.gz"):
+        dated(path.with_name(other), b"a,b\n2,2\n", 50 if other.endswith("gz") else 200)
+    dated(path, b"a,b\n3,3\n", 300)
+    assert follow(path) == "3,3"
+
+
+def test_rows_that_are_written_late_to_a_renamed_file_are_fed(path, follow):
+    old = path.with_name("log.csv.1")
+    path.write_bytes(b"a,b\n1,1\n")
+    steps = (
+        lambda: (path.rename(old), path.write_bytes(b"a,b\n2,2\n")),
+        lambda: grow(old, b"3,3\n4,"),
+        lambda: (grow(old, b"4\n"), grow(path, b"5,5\n")),
+    )
+    assert follow(path, *steps, from_start=True) == "1,1 2,2 3,3 5,5 4,4"
+    assert follow(path) == ""
+
+
 def test_a_file_that_lost_its_header_is_not_read_in_another_order(path, follow):
     path.write_bytes(b"b,a\n1,2\n")
     with pytest.raises(InputError, match="--columns"):

@@ -122,6 +122,8 @@ class Cutter:
                 f"{self._name}: a quote in the row at byte {start:,} is never closed. "
                 + self._unstored()
             )
+        # The file lacks that line break, and may still grow.
+        self.offset, self.rest = self.offset - (not self.rest), self.rest[:-1]
         return last
 
     def _unstored(self) -> str:

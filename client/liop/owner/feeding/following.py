@@ -10,6 +10,7 @@ import logging
 import os
 import stat
 import time
+from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from itertools import chain
 from pathlib import Path
@@ -21,7 +22,7 @@ from liop import limits
 from liop.disk.files import read_bytes_up_to
 from liop.owner.feeding.cutting import Cutter, Lines, Step
 from liop.owner.feeding.repeats import Cells, Repeats, with_mark
-from liop.owner.feeding.successors import POLL_SECONDS, Successors
+from liop.owner.feeding.successors import KEPT_OPEN, POLL_SECONDS, Successors
 from liop.owner.notes import INODE_BYTES, may_be_of, table_tag
 from liop_protocol.errors import InputError
 from liop_protocol.keys import digest
@@ -135,10 +136,15 @@ def _new_rows(
         return rows, seen
 
     headings: list[str] = []
+    left: deque[tuple[BinaryIO, Cutter, _Seen]] = deque(maxlen=KEPT_OPEN)
     while True:
         cutter = new_cutter()
         cutter.earlier_headings = headings
-        yield from (noted(rows) if rows else None for rows in _read_on(files, cutter, seen))
+        file = files.file
+        for rows in _read_on(files, cutter, seen):
+            if not rows:
+                yield from ((late, seen) for one in left for late in _late_rows(files, *one))
+            yield noted(rows) if rows else None
         headings = cutter.headings or headings
         has_rows, was_renamed = cutter.head is not None and seen.size > len(cutter.head), False
         if _is_unchanged(files.file, cutter, seen) and files.is_replaced():
@@ -152,7 +158,7 @@ def _new_rows(
             files.go_through(copy)
             continue
         earlier, seen = seen, _Seen(files.file, 0)
-        _refuse_a_gap(path, files, cutter, earlier if has_rows else None)
+        _refuse_a_gap(path, files, file, cutter, earlier if has_rows else None)
         try:
             unended = cutter.finish(is_whole=False)
         except InputError as error:
@@ -161,8 +167,20 @@ def _new_rows(
             yield noted(unended)
         repeats.next_file(was_renamed=was_renamed)
         _refuse_repeats(repeats, _cells(files.file, new_cutter()))
-        if not was_renamed:
+        if was_renamed:
+            left.append((file, cutter, earlier))
+        else:
             log.warning(f"{path} was written anew, and is read from its top")
+
+
+def _late_rows(files: Successors, file: BinaryIO, cutter: Cutter, seen: _Seen) -> Iterator[Lines]:
+    """One of several writers may go on with a renamed file, when another has opened the next."""
+    while files.is_left(file) and seen.starts(file):
+        data = os.pread(file.fileno(), limits.FEED_CHUNK_BYTES, cutter.offset + len(cutter.rest))
+        if not data:
+            return
+        if rows := cutter.take(data):
+            yield rows
 
 
 def _refuse_repeats(repeats: Repeats, cells: Cells) -> None:
@@ -179,10 +197,12 @@ def _longer_copy(files: Successors, seen: _Seen) -> Path | None:
     return None
 
 
-def _refuse_a_gap(path: Path, files: Successors, cutter: Cutter, seen: _Seen | None) -> None:
-    """Even the thread misses a file if the whole process was stopped."""
+def _refuse_a_gap(
+    path: Path, files: Successors, file: BinaryIO, cutter: Cutter, seen: _Seen | None
+) -> None:
+    """After `file`. Even the thread misses one if the whole process was stopped."""
     unread, head = {}, cutter.head or b""
-    for other, is_held in files.rotated().items():
+    for other, is_held in (dict.fromkeys(files.since(file), False) | files.rotated()).items():
         with contextlib.suppress(InputError):  # it has been packed or removed meanwhile
             top = read_bytes_up_to(other, _END_BYTES)
             has_rows = top.removeprefix(head).strip()

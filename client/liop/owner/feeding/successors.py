@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 from liop import limits
+from liop.owner.feeding.rotations import rotated_names, unseen_between
 
 POLL_SECONDS = 0.1
+KEPT_OPEN = 4  # of the files that have been read
 # How long a file that is being written anew must stay as it is, before it is judged.
 _SETTLE_PAUSES, SETTLE_SECONDS = 4, 0.125
 _MOST_OPEN_FILES = 128
-_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 
 
 class Successors:
@@ -26,6 +27,8 @@ class Successors:
         self.file: BinaryIO = path.open("rb", buffering=0)
         self._path = path
         self._waiting: deque[BinaryIO] = deque()
+        self._left: list[BinaryIO] = []
+        self._found_again: BinaryIO | None = None
         self.note_rotated()
         self._lock, self._closed = threading.Lock(), threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
@@ -33,7 +36,7 @@ class Successors:
     def close(self) -> None:
         self._closed.set()
         with self._lock:
-            for file in (self.file, *self._waiting):
+            for file in (self.file, *self._waiting, *self._left):
                 file.close()
 
     def is_replaced(self) -> bool:
@@ -45,8 +48,23 @@ class Successors:
     def move_on(self) -> None:
         with self._lock:
             self._known.add(_status(self.file).st_ino)
-            self.file.close()
+            self._let_go()
+            self._left.append(self.file)
             self.file = self._waiting.popleft()
+
+    def is_left(self, file: BinaryIO) -> bool:
+        """Whether it is still open, and has not got the name back."""
+        self._let_go()
+        return not file.closed and _status(file).st_ino not in self._held()
+
+    def since(self, earlier: BinaryIO) -> list[Path]:
+        """The files that may have had the name between that one and this, and were not seen."""
+        if earlier.closed or earlier is self.file:
+            return []
+        seen = self._held() | {_status(file).st_ino for file in self._left}
+        return unseen_between(
+            self._path, earlier, self.file, seen, by_top=earlier is self._found_again
+        )
 
     def settle(self) -> Iterator[None]:
         """Idles until the file has something and its writer pauses, or has had its time."""
@@ -85,7 +103,7 @@ class Successors:
         if not found:
             return False
         self.go_through(max(found)[1])
-        since = _status(self.file).st_mtime_ns
+        self._found_again, since = self.file, _status(self.file).st_mtime_ns
         for other, inode in rotated.items():  # those written later have not been read
             with contextlib.suppress(OSError):
                 if other.stat().st_mtime_ns >= since:
@@ -94,18 +112,25 @@ class Successors:
 
     def rotated(self) -> dict[Path, bool]:
         """New files that are named like a rotated one, and whether each is held open."""
-        found = sorted(self._rotated())
-        with self._lock:
-            held = {_status(file).st_ino for file in (self.file, *self._waiting)}
+        found, held = sorted(self._rotated()), self._held()
         return {path: inode in held for path, inode in found if inode not in self._known}
 
     def note_rotated(self) -> None:
         self._known = {inode for _, inode in self._rotated()}
 
+    def _let_go(self) -> None:
+        """An open file keeps its room on the disk when it is deleted."""
+        kept = [file for file in self._left[-KEPT_OPEN:] if _status(file).st_nlink]
+        for file in {*self._left} - {*kept}:
+            file.close()
+        self._left = kept
+
+    def _held(self) -> set[int]:
+        with self._lock:
+            return {_status(file).st_ino for file in (self.file, *self._waiting)}
+
     def _rotated(self) -> Iterator[tuple[Path, int]]:
-        path = self._path
-        stem, suffix = re.escape(path.stem), re.escape(path.suffix)
-        pattern = re.compile(rf"{stem}({suffix})?[-._]([-._:T\d]|{_MONTH})+({suffix})?")
+        path, pattern = self._path, re.compile(rotated_names(self._path))
         with contextlib.suppress(OSError), os.scandir(path.parent) as entries:
             for entry in entries:
                 if pattern.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):

@@ -1,0 +1,76 @@
+"""Which files beside a followed one may once have had its name."""
+
+import contextlib
+import os
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from liop.disk.files import read_bytes_up_to
+from liop_protocol.errors import InputError
+
+_STAMP = r"([-._:T\d]|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))"
+_PACKED = r"\.(gz|bz2|xz|zst|zip|lz4|Z)"
+_TOP_BYTES = 4096
+
+
+def rotated_names(path: Path) -> str:
+    """A pattern for such as `readings.csv.1` and `readings-2026-03-01.csv`."""
+    stem, suffix = re.escape(path.stem), re.escape(path.suffix)
+    return rf"{stem}({suffix})?[-._]{_STAMP}+({suffix})?"
+
+
+def unseen_between(
+    path: Path, earlier: BinaryIO, later: BinaryIO, seen_inodes: Collection[int], *, by_top: bool
+) -> list[Path]:
+    """Those that were last written between the two, and are named as they are.
+
+    With `by_top`, if their names follow no series, any file with the same first line may be one.
+    """
+    first, last = (os.fstat(file.fileno()) for file in (earlier, later))
+    beside = dict(_beside(path))
+    names = {status.st_ino: other.name for other, status in beside.items()}
+    series = _series(*(names.get(one.st_ino, path.name) for one in (first, last)))
+    pattern = re.compile(f"({rotated_names(path)}|{series})({_PACKED})?")
+    head = b"" if series or not by_top else _first_line(os.pread(earlier.fileno(), _TOP_BYTES, 0))
+    found = [
+        other
+        for other, status in sorted(beside.items(), key=lambda item: item[1].st_mtime_ns)
+        if first.st_mtime_ns < status.st_mtime_ns <= last.st_mtime_ns
+        if status.st_ino not in seen_inodes
+        if pattern.fullmatch(other.name) or (head and _begins(other, head))
+    ]
+    # A file that is gone may have been packed just now.
+    is_own_copy = found and not first.st_nlink and re.search(f"{_PACKED}$", found[0].name)
+    return found[1:] if is_own_copy else found
+
+
+def _beside(path: Path) -> Iterator[tuple[Path, os.stat_result]]:
+    for folder in {path.parent.resolve(), path.resolve().parent}:
+        for other in folder.glob("*"):
+            with contextlib.suppress(OSError):
+                if other.is_file() and not other.is_symlink():
+                    yield other, other.stat()
+
+
+def _series(one: str, other: str) -> str:
+    """A pattern for both names, if they differ only by a date or a number."""
+    first, second = (re.findall(r"\d+|[^\W\d_]+|.", name) for name in (one, other))
+    start = end = ""
+    while first and second and first[0] == second[0]:
+        start, first, second = start + first[0], first[1:], second[1:]
+    while first and second and first[-1] == second[-1]:
+        end, first, second = first[-1] + end, first[:-1], second[:-1]
+    is_series = re.fullmatch(f"{_STAMP}+", "".join(first + second))
+    return f"{re.escape(start)}{_STAMP}+{re.escape(end)}" if is_series else ""
+
+
+def _first_line(top: bytes) -> bytes:
+    return top.partition(b"\n")[0]
+
+
+def _begins(other: Path, line: bytes) -> bool:
+    with contextlib.suppress(InputError):
+        return _first_line(read_bytes_up_to(other, _TOP_BYTES)) == line
+    return False
