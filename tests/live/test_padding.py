@@ -9,6 +9,7 @@ from liop.owner.feeding import batching
 from liop.owner.feeding.batching import Delivery
 from liop.owner.folding.rows import joined
 from liop.owner.notes import Followed, Notes, encode_notes
+from liop.owner.reading.spellings import DOUBTFUL_MARKERS
 from liop.owner.tables import read_tables
 from liop_parent.batches import BatchServer
 from liop_protocol import codec, limits
@@ -169,8 +170,14 @@ def test_a_person_with_many_rows_hardly_changes_the_odds_of_an_appends_size():
 
 
 def test_the_size_of_notes_does_not_show_a_spelling():
-    sources = [{"t": {}}, {"t": {"missing": ["N/A"]}}]
-    assert len({len(encode_notes(Notes(sources=one))) for one in sources}) == 1
+    columns = [f"{n:0128}" for n in range(500)]
+    most = {
+        "missing_by_column": dict.fromkeys(columns, DOUBTFUL_MARKERS),
+        "date_format_by_column": dict.fromkeys(columns, "%d/%m/%Y"),
+    }
+    for own, known in (({}, columns), ({"select": "FROM t"}, [])):
+        sources = [{"t": own}, {"t": own | {"missing": ["N/A"]}}, {"t": own | most}]
+        assert len({len(encode_notes(Notes(sources=one), known)) for one in sources}) == 1
 
 
 def test_each_append_leaves_rows_free_by_a_draw_of_its_own():

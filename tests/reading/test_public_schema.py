@@ -170,6 +170,30 @@ def test_one_persons_marker_does_not_decide_how_later_rows_are_read(select, odd)
     assert ("NA" in usual["smokes"], "NA" in usual["land"]) == (True, False)
 
 
+def test_nor_beside_a_column_whose_values_are_declared():
+    def smokes(**odd):
+        source = tomllib.loads(liop.draft_policy(smokers(**odd), values={"land": ["NA", "DE"]}))
+        return source["source"]["missing_by_column"]["smokes"]
+
+    assert smokes() == smokes(smokes="NA") == ["NA"]
+
+
+def test_nor_where_two_files_have_a_column_of_one_name(save, init):
+    def paths(first):
+        cells = {"north": [first] + ["never"] * 90, "south": ["Never"] * 90}
+        return [
+            save(
+                "patient_id,smokes\n" + "".join(f"{f}{n},{x}\n" for n, x in enumerate(own)),
+                f"{f}.csv",
+            )
+            for f, own in cells.items()
+        ]
+
+    select = "--select", "FROM north UNION ALL FROM south"
+    assert "NA" not in init(*paths("never"), *select).source["missing_by_column"]["smokes"]
+    assert "one person decides whether NA" in init.refusal(*paths("NA"), *select)
+
+
 def test_the_owner_is_asked_where_it_would():
     with pytest.raises(liop.InputError, match="one person decides whether - is a missing value"):
         liop.draft_policy(smokers(icd="-"))

@@ -1,5 +1,6 @@
 """What the owner's tools leave for themselves in a bundle. The node shows it to the owner alone."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec.structs import replace
@@ -7,6 +8,7 @@ from msgspec.structs import replace
 from liop_protocol import codec
 from liop_protocol.codec import Count, Record
 from liop_protocol.keys import digest
+from liop_protocol.limits import MAX_COLUMNS
 from liop_protocol.stored.batch import Bookmark
 from liop_protocol.stored.padding import padded
 
@@ -15,7 +17,7 @@ INODE_BYTES = 16
 # Among a table's lookups, the key of the file whose own rows were sealed.
 MAIN_FILE = ""
 _ENTRY_BYTES = 512  # more than a bookmark takes, or all that feeding adds for one table
-_LEAST_ROOM_BYTES = 8192
+_LEAST_ROOM_BYTES, _SPELLING_BYTES = 8192, 128
 
 
 class Lookup(Record, frozen=True):
@@ -77,10 +79,10 @@ def together(*lists: bytes) -> bytes:
     return b"".join(sorted({whole[start : start + 8] for start in range(0, len(whole), 8)}))
 
 
-def encode_notes(notes: Notes) -> bytes:
-    """Their size shows only how many tables and files there are, unless a part outgrows its room.
+def encode_notes(notes: Notes, columns: Iterable[str] = ()) -> bytes:
+    """Their size shows only the tables, files and `columns`, unless a part outgrows its room.
 
-    One person's cell may add a word to `sources`.
+    In a draft, one person's cell may add a column's markers or its format to `sources`.
     """
     public = Notes(
         sources={},
@@ -91,14 +93,17 @@ def encode_notes(notes: Notes) -> bytes:
     )
     # Not by their keys, which show the main file, and so may show that somebody has two rows.
     files = sum(_ENTRY_BYTES + len(n.path) for own in notes.lookups.values() for n in own.values())
-    rooms = (_room(notes.withdrawn), _room(codec.encode(notes.sources)))
+    spellings = sum(_SPELLING_BYTES + 2 * len(name.encode()) for name in columns)
+    if any(source.get("select") for source in notes.sources.values()):
+        spellings += MAX_COLUMNS * _ENTRY_BYTES  # for its files' columns, whose names are not here
+    rooms = (_room(notes.withdrawn), _room(codec.encode(notes.sources), spellings))
     entries = 1 + len(notes.bookmarks) + len(notes.sources)
     size = len(codec.encode(public)) + files + sum(rooms) + _ENTRY_BYTES * entries
     return codec.encode(padded(replace(notes, padding=()), size))
 
 
-def _room(part: bytes) -> int:
-    return max(_LEAST_ROOM_BYTES, 1 << len(part).bit_length())
+def _room(part: bytes, more: int = 0) -> int:
+    return more + max(_LEAST_ROOM_BYTES, 1 << max(0, len(part) - more).bit_length())
 
 
 def decode_notes(data: bytes) -> Notes | None:

@@ -233,7 +233,7 @@ class PendingBundle(contextlib.ExitStack[None]):
             dynamodb=self._aws.ledger if self._aws else None,
             folders=self._folders,
             folded=None if drop_fed_rows else contents.notes.folded,
-            notes=encode_notes(notes),
+            notes=encode_notes(notes, self._as_sealed.columns),
             shards=self._shards,
             drafts=earlier,
         )

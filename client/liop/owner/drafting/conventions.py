@@ -80,7 +80,7 @@ def learn_conventions(tables: Iterable[Cells], given: SourceOptions, told: Told)
     for crowd in crowds:
         for index, name in enumerate(crowd.source.names):
             sure |= _markers(crowd.cells, index) & sure_markers(told.options)
-            if own := [word for word, is_gap in _gaps(crowd, index, told).items() if is_gap]:
+            if own := [word for word, is_gap in gaps(crowd, index, told).items() if is_gap]:
                 doubtful[name] = tuple(sorted({*own, *doubtful.get(name, ())}))
             _require_plain_na(crowd, index, told)
             if unit := _unit(crowd, index, told):
@@ -136,7 +136,7 @@ def doubts_about_conventions(crowds: Sequence[Crowd], told: Told) -> Iterator[st
 
 def _doubts_about_column(crowd: Crowd, index: int, told: Told) -> Iterator[str]:
     name, where = crowd.source.names[index], _column(crowd, index)
-    yield from questions(partial(_gaps, crowd, index, told), partial(gap_in_doubt, crowd, index))
+    yield from questions(partial(gaps, crowd, index, told), partial(gap_in_doubt, crowd, index))
     yield from questions(
         lambda: {index: _unit(crowd, index, told)},
         lambda _: (
@@ -179,7 +179,7 @@ def _markers(cells: Cells, index: int) -> set[str]:
     return set(cells.commonest("CASE WHEN is_marker THEN value END")[index])
 
 
-def _gaps(crowd: Crowd, index: int, told: Told) -> dict[str, bool]:
+def gaps(crowd: Crowd, index: int, told: Told) -> dict[str, bool]:
     """For each word in the column that may stand for a missing value, whether it does."""
     if crowd.source.own(told.options.missing_by_column, index) is not None:
         return {}
@@ -193,7 +193,7 @@ def later_gaps(crowd: Crowd, index: int, told: Told) -> dict[str, bool]:
     """The same for every such word, since rows that are fed later may bring it."""
     if crowd.source.own(told.options.missing_by_column, index) is not None:
         return {}
-    found = _gaps(crowd, index, told)
+    found = gaps(crowd, index, told)
     usual = (*_NANS, *["NA"] * _is_na_out_of_place(crowd, index, crowd.part))
     words = sorted(_unwritten(DOUBTFUL_MARKERS, told.options))
     return {word: found.get(word, word in usual) for word in words}
@@ -203,7 +203,7 @@ def _require_words_kept(crowd: Crowd, doubtful: Mapping[str, Sequence[str]], tol
     """The files behind a SELECT share one [source], which knows a column by its name alone."""
     for index, name in enumerate(crowd.source.names):
         for word in crowd.source.own(doubtful, index) or ():
-            if not _gaps(crowd, index, told).get(word, True):
+            if not gaps(crowd, index, told).get(word, True):
                 raise InputError(
                     f"{_column(crowd, index)}: {word} seems to be a value here, and a missing one "
                     f"in another file's column of that name. Give --missing-in '{name}={word}' if "
@@ -253,7 +253,7 @@ def _writes_na_for_gaps(crowd: Crowd) -> bool:
 
 def _require_plain_na(crowd: Crowd, index: int, told: Told) -> None:
     """It stays a value unasked only among its like, in a file that has no such gaps."""
-    is_kept = not _gaps(crowd, index, told).get("NA", True)
+    is_kept = not gaps(crowd, index, told).get("NA", True)
     if (
         is_kept
         and "NA" not in (told.options.missing or ())

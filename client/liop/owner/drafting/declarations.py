@@ -9,6 +9,7 @@ from typing import Any
 
 from liop.owner.code_lists import read_code_list
 from liop.owner.drafting import lookups, names, words
+from liop.owner.drafting.conventions import sure_markers
 from liop.owner.drafting.keys import TableRelation
 from liop.owner.drafting.references import ColumnPlace, places_named
 from liop.owner.drafting.told import Told, columns_named
@@ -88,8 +89,9 @@ def _declared_by(tables: Mapping[str, Opened], told: Told) -> dict[ColumnPlace, 
 def _require_not_missing(place: ColumnPlace, values: Sequence[str]) -> None:
     options, source = place.table.options, place.table.cells.source
     own = source.own(options.missing_by_column, place.column) or ()
-    if lost := {*(options.missing or ()), *own} & {*values}:
-        hint = f"; if it is none, give --missing-in '{place}='" * (min(lost) in own)
+    if lost := {*sure_markers(options), *(options.missing or ()), *own} & {*values}:
+        hint = "; leave it out, or move it from `missing` to `values` in the draft"
+        hint = f"; if it is none, give --missing-in '{place}='" if min(lost) in own else hint
         raise InputError(f"--values lists {min(lost)!r}, which {place} reads as missing{hint}")
 
 
