@@ -28,7 +28,7 @@ WHO = 'who = { type = "text", tier = "forbidden" }'
 COSTS = f'columns = {{ {WHO}, cost = {{ type = "integer" }} }}\n'
 VISITS = '[tables.visits]\nperson = "who"\n' + COSTS
 PEOPLE = '[tables.people]\nperson = "who"\n' + COSTS
-BOTH = HEAD + PEOPLE + VISITS
+BOTH = HEAD + PEOPLE + "source.keep_other_people = true\n" + VISITS
 OPT_OUT = 'source.select = "FROM {} WHERE who NOT IN (SELECT who FROM optout)"\n'
 
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 import liop
 from liop.owner.reading import read_table
+from liop.owner.shared_filters import require_filters_shared
 from liop_protocol.errors import InputError
 from liop_protocol.unmeasured.trusted.policy_text import parse_policy
 from tests.support.tables import sole
@@ -422,3 +423,31 @@ def test_names_in_any_language_may_be_the_people_beside_a_plain_id(
         assert f"{heading!r} ({len(values)} values)" in init.refusal(path)
     else:
         assert sole(init(path)).person == "user_id"
+
+
+@pytest.mark.parametrize(
+    ("filtered", "repeated"),
+    [
+        ("baseline", "FROM baseline WHERE agreed = 'yes'"),
+        ("baseline", "FROM baseline WHERE patient_id <> 'P1'"),
+        ("visits", "FROM visits WHERE NOT opted_out"),
+    ],
+)
+def test_nor_is_such_a_filter_missed_under_another_name(filtered, repeated):
+    tables = {"baseline": 1, "visits": 9, "deceased_patients": 1}
+    selects = {
+        name: f"FROM {name} WHERE patient_id IN (SELECT patient_id FROM baseline)"
+        for name in tables
+    }
+    policy = (
+        'version = 2\n[dataset]\nname = "d"\n[budget]\nepsilon = 1\n[tools.ask]\nmode = "private"\n'
+    )
+    for name, most in tables.items():
+        policy += (
+            f'[tables.{name}]\nperson = "patient_id"\nmax_rows = 99\nmax_rows_per_person = {most}\n'
+            'columns = { patient_id = { type = "text", tier = "forbidden" } }\n'
+            f'source = {{ select = "{(selects | {filtered: repeated})[name]}", '
+            f"keep_other_people = {str(name == filtered).lower()} }}\n"
+        )
+    with pytest.raises(InputError, match=f"the `select` of {filtered} may leave people out"):
+        require_filters_shared(parse_policy(policy))

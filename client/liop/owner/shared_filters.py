@@ -8,6 +8,7 @@ from liop_protocol.errors import InputError
 from liop_protocol.stored.policy import Policy
 
 _CONDITIONS = ("where_clause", "having", "qualify", "condition")
+_CONSENT = re.compile(r"(?i)consent|opt(ed)?.?(in|out)|withdr[ae]w|objected")
 _LEFT_JOIN = re.compile(r"(?i)\bleft\s+(outer\s+)?join\b")
 _DROPS_ROWS = re.compile(r"(?i)\b(where|join|qualify|having|except|intersect)\b")
 
@@ -15,10 +16,11 @@ _DROPS_ROWS = re.compile(r"(?i)\b(where|join|qualify|having|except|intersect)\b"
 def require_filters_shared(policy: Policy) -> None:
     """It goes by the policy alone, since the first person to say no may be fed later."""
     tables = {name: spec for name, spec in policy.dataset.private_tables.items() if spec.person}
-    of_people = [name for name in tables if names.is_table_of_people(name)]
-    for name in of_people or [name for name in tables if tables[name].max_rows_per_person == 1]:
+    for name, spec in tables.items():
         select = stored_options(policy, name).select or ""
-        if not _DROPS_ROWS.search(_LEFT_JOIN.sub("", select)):
+        is_of_people = names.is_table_of_people(name) or spec.max_rows_per_person == 1
+        may_filter = _DROPS_ROWS.search(_LEFT_JOIN.sub("", select))
+        if not (may_filter and (is_of_people or _CONSENT.search(select))):
             continue
         for other in (one for one in tables if one != name):
             options = stored_options(policy, other)
@@ -31,7 +33,7 @@ def require_filters_shared(policy: Policy) -> None:
 
 
 def _repeats_filter(select: str | None, of_people: str, table: str) -> bool:
-    """Whether it names the other files that the filter reads, and the columns that it tests."""
+    """Whether it names the other files that the filter reads, and its columns and constants."""
     if not select:
         return False
     from liop.owner.reading.across_rows import Node, all_nodes, parsed_or_none  # these are slow
@@ -41,9 +43,9 @@ def _repeats_filter(select: str | None, of_people: str, table: str) -> bool:
         return {one["table_name"].lower() for one in nodes if one["type"] == "BASE_TABLE"}
 
     def tested(nodes: list[Node]) -> set[str]:
-        conditions = [one.get(key) for one in nodes for key in _CONDITIONS]
-        columns = (one for one in all_nodes(conditions) if one["type"] == "COLUMN_REF")
-        return {one["column_names"][-1].lower() for one in columns}
+        parts = [*all_nodes([one.get(key) for one in nodes for key in _CONDITIONS])]
+        columns = {one["column_names"][-1].lower() for one in parts if one["type"] == "COLUMN_REF"}
+        return columns | {repr(one["literal"]) for one in parts if one["type"] == "VALUE_CONSTANT"}
 
     with connect() as database:
         own, wanted = ([*all_nodes([parsed_or_none(database, one)])] for one in (select, of_people))
