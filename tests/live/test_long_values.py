@@ -65,3 +65,16 @@ def test_max_bytes_can_be_raised_for_rows_that_were_fed(tmp_path, sealed):
         node.unlock()
         with liop.Feed(node.owner_profile) as feed:
             assert feed.append(rows(LONG)).table_rows == 3
+
+
+def test_a_screened_draft_keeps_an_unlisted_value_until_it_is_listed(tmp_path):
+    data = [{"patient_id": f"P{n}", "dx": ["Flu", "Asthma"][n % 2]} for n in range(900)]
+    draft = liop.draft_policy(data, mode="screened")
+    with SimulatedNode(data, parse_policy(draft), tmp_path) as node:
+        with liop.Feed(node.owner_profile) as feed:
+            feed.append([{"patient_id": f"N{n}", "dx": n} for n in ("Measles", "Mumps", "POLIO")])
+        with pytest.raises(liop.InputError, match="may have one of the new `values`"):
+            node.seal(data, parse_policy(draft.replace('"Flu"', '"Flu", "Polio"')))
+        node.seal(data, parse_policy(draft.replace('"Flu"', '"Flu", "Measles"')))
+        table = opened((tmp_path / "bundle.liop").read_bytes(), node.owner_key).tables["data"]
+    assert list(memoryview(table.values["dx"]).cast("H")[900:903]) == [2, 3, 3]

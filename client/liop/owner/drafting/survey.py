@@ -162,10 +162,8 @@ class _Survey:
                 return self._forbidden(_RARE)
             if missed:
                 self._note(index, f"{missed}; --values '{name}=FILE' declares a list")
-        if not self._private and values:
-            # Only a listed value may be a key of a screened result.
-            return Entry({"type": "category", "values": sorted(values)})
-        if not self._private and not column.is_told:
+        # Only a listed value may be a key of a screened result.
+        if not (self._private or values or column.is_told):
             return Entry({"type": "text", "tier": "sensitive"})
         keys: dict[str, Any] = {"type": "category", "max_bytes": words.max_bytes(longest, values)}
         if is_prose:

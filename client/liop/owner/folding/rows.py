@@ -3,6 +3,7 @@
 import dataclasses
 import graphlib
 import hashlib
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from liop.owner.links import follow, people_of_linked_rows, pseudonyms_in
+from liop.owner.reading.spellings import category_spelling
 from liop_protocol.errors import InputError
 from liop_protocol.stored import table as layout
 from liop_protocol.stored.dataset import TableSpec
@@ -219,9 +221,30 @@ def _relabelled(table: Rows, field: str, old: Column, new: Column) -> tuple[memo
     places = {label: code for code, label in enumerate(new.labels)}
     renamed = np.full(layout.MISSING_CATEGORY + 1, layout.MISSING_CATEGORY, "<u2")
     renamed[: len(old.labels)] = [places.get(label, places[OTHER]) for label in old.labels]
-    is_unsure = places.keys() - old.labels and (codes == old.labels.index(OTHER)).any()
+    relabelled, added = renamed[codes], places.keys() - old.labels
+    others = np.flatnonzero(codes == old.labels.index(OTHER))
     lack = f'some were stored as "{OTHER}", and may have one of the new `values`'
-    return renamed[codes].view(np.uint8).data, lack if is_unsure else None
+    if added and others.size:
+        if not old.max_bytes or cut_short(table, field, old)[others].any():
+            return relabelled.view(np.uint8).data, lack
+        texts, which = np.unique(_texts(table, field, old)[others], return_inverse=True)
+        exact = {category_spelling(label): places[label] for label in added}
+        found = [text.decode() for text in texts.tolist()]
+        # A seal would also respell those that differ from a new value in their letters' case.
+        if {*map(_plain, exact)} & {_plain(text) for text in found if text not in exact}:
+            return relabelled.view(np.uint8).data, lack
+        relabelled[others] = np.array([exact.get(text, places[OTHER]) for text in found])[which]
+    return relabelled.view(np.uint8).data, None
+
+
+def _texts(table: Rows, field: str, column: Column) -> NDArray[np.bytes_]:
+    parts = layout.spelling_arrays(field, column)
+    words = np.column_stack([np.frombuffer(table.values[one], "<u8", table.rows) for one in parts])
+    return words.view(f"S{column.max_bytes}").ravel()
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).lower()
 
 
 def completed(tables: Mapping[str, Rows], old: Policy, new: Policy) -> dict[str, Rows]:
