@@ -1,5 +1,6 @@
 """Pipes and growing files, cut into whole rows."""
 
+import gzip
 import io
 import os
 import random
@@ -457,6 +458,34 @@ def test_rows_that_are_written_late_to_a_renamed_file_are_fed(path, follow):
     )
     assert follow(path, *steps, from_start=True) == "1,1 2,2 3,3 5,5 4,4"
     assert follow(path) == ""
+
+
+@pytest.mark.parametrize("unread", [b"", b"2,2\n"])
+def test_a_copy_that_was_packed_at_once_hides_no_row(path, follow, unread):
+    def rotate():
+        path.with_name("log.csv.1.gz").write_bytes(gzip.compress(path.read_bytes() + unread))
+        path.write_bytes(b"a,b\n3,3\n")
+
+    dated(path.with_name("log.csv.2.gz"), gzip.compress(b"a,b\n0,0\n"), 100)
+    path.write_bytes(b"a,b\n1,1\n")
+    if unread:
+        with pytest.raises(InputError, match=r"log\.csv\.1\.gz may hold rows .* after byte 8"):
+            follow(path, rotate, from_start=True)
+    else:
+        assert follow(path, rotate, from_start=True) == "1,1 3,3"
+
+
+@pytest.mark.parametrize(("name", "pack"), [("log.csv.1.gz", gzip.compress), ("log.csv.1", bytes)])
+def test_nor_does_one_of_a_file_that_had_no_row_when_it_was_last_seen(path, follow, name, pack):
+    dated(path.with_name("log.csv.2.gz"), gzip.compress(b"a,b\n0,0\n"), 100)
+    path.write_bytes(b"a,b\n")
+    assert follow(path, from_start=True) == follow(path) == ""
+    path.with_name(name).write_bytes(pack(b"a,b\n"))
+    assert follow(path) == ""
+    path.with_name(name).write_bytes(pack(b"a,b\n1,1\n"))
+    path.write_bytes(b"a,b\n2,2\n")
+    with pytest.raises(InputError, match=f"{name} may hold rows that were not fed"):
+        follow(path)
 
 
 def test_a_file_that_lost_its_header_is_not_read_in_another_order(path, follow):

@@ -21,7 +21,8 @@ from msgspec.structs import replace
 from liop import limits
 from liop.disk.files import read_bytes_up_to
 from liop.owner.feeding.cutting import Cutter, Lines, Step
-from liop.owner.feeding.repeats import Cells, Repeats, with_mark
+from liop.owner.feeding.repeats import Cells, Repeats, lone_mark, with_mark
+from liop.owner.feeding.rotations import is_packed, rotated_at, unpacked
 from liop.owner.feeding.successors import KEPT_OPEN, POLL_SECONDS, Successors
 from liop.owner.notes import INODE_BYTES, may_be_of, table_tag
 from liop_protocol.errors import InputError
@@ -92,6 +93,8 @@ def followed(
         elif start is None:
             is_lost = not files.go_back(functools.partial(_was_followed, last, table))
             start = 0 if is_lost else last.offset
+        elif (opened_at := lone_mark(last.sample)) is not None:
+            _refuse_copies(path, _written_after(path, opened_at), new_cutter, None)
         repeats, seen = Repeats(columns, last.sample if last else b""), _Seen(files.file, start)
         repeats.resume(_cells(files.file, new_cutter(), start))
         try:
@@ -112,7 +115,11 @@ def followed(
                     continue
                 rows, read = step
                 inode = _inode(files.file, table) + table_tag(table)
-                last = Bookmark(source, read.hash, read.size, inode, repeats.sample())
+                # With no row to know the file by, only later rotated files show that it has gone.
+                sample = repeats.sample()
+                if lone_mark(sample) is not None:
+                    sample = with_mark(sample, files.newest_rotated_ns)
+                last = Bookmark(source, read.hash, read.size, inode, sample)
                 yield rows, last
         except _RepeatError as repeat:
             if last:
@@ -157,6 +164,10 @@ def _new_rows(
         if has_rows and (copy := _longer_copy(files, seen)):
             files.go_through(copy)
             continue
+        if file is files.file:
+            copies = _written_after(path, files.newest_rotated_ns)
+            packed = [one for one in copies if is_packed(one) and not one.with_suffix("").exists()]
+            _refuse_copies(path, packed, new_cutter, seen)
         earlier, seen = seen, _Seen(files.file, 0)
         _refuse_a_gap(path, files, file, cutter, earlier if has_rows else None)
         try:
@@ -197,6 +208,26 @@ def _longer_copy(files: Successors, seen: _Seen) -> Path | None:
     return None
 
 
+def _written_after(path: Path, time_ns: int) -> list[Path]:
+    return sorted(other for other, written in rotated_at(path).items() if written > time_ns)
+
+
+def _refuse_copies(
+    path: Path, others: list[Path], new_cutter: Callable[[], Cutter], seen: _Seen | None
+) -> None:
+    """Unless they hold no row beyond those `seen`."""
+    for other in others:
+        top, size = unpacked(other, _END_BYTES) or (None, 0)
+        is_copy = top is not None and seen is not None and seen.is_copied_by(top)
+        start = seen.size if seen and is_copy else 0
+        if top is None or (size > start and new_cutter().take(top + b"\n")):
+            raise InputError(
+                f"{path} was rotated before the feed had read all of it, so {other} may hold rows "
+                f"that were not fed, after byte {start:,} when it is unpacked. Add them and those "
+                f"of any later such file with `liop feed`, and then {_GO_ON}"
+            )
+
+
 def _refuse_a_gap(
     path: Path, files: Successors, file: BinaryIO, cutter: Cutter, seen: _Seen | None
 ) -> None:
@@ -207,7 +238,7 @@ def _refuse_a_gap(
             top = read_bytes_up_to(other, _END_BYTES)
             has_rows = top.removeprefix(head).strip()
             if has_rows and not (seen and seen.is_copied_by(top)):
-                unread[str(other)] = is_held
+                unread[str(other.resolve())] = is_held
     if not all(unread.values()):
         rest = ", as may the last line of the file before them" * bool(cutter.rest.strip())
         raise InputError(

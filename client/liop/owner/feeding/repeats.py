@@ -119,6 +119,12 @@ def with_mark(sample: bytes, mark: int) -> bytes:
     return _SAMPLE.pack(*_SAMPLE.unpack(sample.ljust(_SAMPLE.size, b"\0"))[:-1], mark)
 
 
+def lone_mark(sample: bytes) -> int | None:
+    """What `with_mark` put into the sample of no rows. None if there have been rows."""
+    *others, last = _SAMPLE.unpack(sample) if sample else (1, 0)
+    return None if any(others) else int(last)
+
+
 def _joined(texts: list[str]) -> bytes:
     return "\0".join(texts).encode(errors="replace")
 

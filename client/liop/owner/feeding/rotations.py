@@ -1,17 +1,22 @@
 """Which files beside a followed one may once have had its name."""
 
+import bz2
 import contextlib
+import gzip
+import lzma
 import os
 import re
-from collections.abc import Collection, Iterator
+import zlib
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from liop.disk.files import read_bytes_up_to
 from liop_protocol.errors import InputError
 
 _STAMP = r"([-._:T\d]|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))"
 _PACKED = r"\.(gz|bz2|xz|zst|zip|lz4|Z)"
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _TOP_BYTES = 4096
 
 
@@ -19,6 +24,26 @@ def rotated_names(path: Path) -> str:
     """A pattern for such as `readings.csv.1` and `readings-2026-03-01.csv`."""
     stem, suffix = re.escape(path.stem), re.escape(path.suffix)
     return rf"{stem}({suffix})?[-._]{_STAMP}+({suffix})?"
+
+
+def rotated_at(path: Path) -> dict[Path, int]:
+    """The files that are named like rotated ones, packed or not, and when each was written."""
+    pattern = re.compile(f"{rotated_names(path)}({_PACKED})?")
+    return {one: own.st_mtime_ns for one, own in _beside(path) if pattern.fullmatch(one.name)}
+
+
+def is_packed(path: Path) -> bool:
+    return bool(re.fullmatch(_PACKED, path.suffix))
+
+
+def unpacked(path: Path, top_bytes: int) -> tuple[bytes, int] | None:
+    """The start and the size of what it holds, if that can be read."""
+    opener = _OPENERS.get(path.suffix) if is_packed(path) else open
+    with contextlib.suppress(OSError, EOFError, lzma.LZMAError, zlib.error):
+        if opener:
+            with opener(path, "rb") as file:
+                return file.read(top_bytes), file.seek(0, os.SEEK_END)
+    return None
 
 
 def unseen_between(
@@ -42,7 +67,7 @@ def unseen_between(
         if pattern.fullmatch(other.name) or (head and _begins(other, head))
     ]
     # A file that is gone may have been packed just now.
-    is_own_copy = found and not first.st_nlink and re.search(f"{_PACKED}$", found[0].name)
+    is_own_copy = found and not first.st_nlink and is_packed(found[0])
     return found[1:] if is_own_copy else found
 
 

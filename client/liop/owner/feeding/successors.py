@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from liop import limits
-from liop.owner.feeding.rotations import rotated_names, unseen_between
+from liop.owner.feeding.rotations import rotated_at, rotated_names, unseen_between
 
 POLL_SECONDS = 0.1
 KEPT_OPEN = 4  # of the files that have been read
@@ -117,6 +117,7 @@ class Successors:
 
     def note_rotated(self) -> None:
         self._known = {inode for _, inode in self._rotated()}
+        self.newest_rotated_ns = max(rotated_at(self._path).values(), default=0)
 
     def _let_go(self) -> None:
         """An open file keeps its room on the disk when it is deleted."""
