@@ -51,7 +51,8 @@ def _missed(columns: _Columns) -> InputError:
     named = ", ".join(sorted(f"{file.name}.{file.source.names[n]}" for file, n in columns))
     return InputError(
         f"the SELECT compares ids in {named} with others that differ only in capitals, leading "
-        "zeros or a final .0, and takes them for different people. Compare them with lower(), or "
+        "zeros, unseen characters or a final .0, and takes them for different people. Mend them, "
+        "compare them with lower(), or "
         "give --zero-padded COLUMN=DIGITS. If they are different people, set loose_ids = false in "
         "[source], as `liop init --exact-ids` does"
     )
