@@ -59,7 +59,7 @@ def linked(chance, _):
         chance.choice(["visit_id", "visit_id", "stay"]),
         chance.choice(["order_id", "ref"]),
     )
-    known, key = chance.choice([0, 0, 35, 36, PEOPLE]), chance.choice(["V{}", "70{}"]).format
+    known, key = chance.choice([0, 0, 0, 31, 32]), chance.choice(["V{}", "70{}"]).format
     tables = {
         "patients": [["patient_id"], *([f"P{n:04}"] for n in range(PEOPLE))],
         "visits": [["visit_id", "patient_id"], *([key(n), f"P{n:04}"] for n in range(PEOPLE))],
@@ -69,8 +69,11 @@ def linked(chance, _):
             *([key(n), f"O{n}", f"P{n:04}" if n < known else "lab"] for n in range(PEOPLE)),
         ],
     }
-    visits, held = chance.choice([[key(99)], [key(99)] * 2, ["1.5"]]), chance.choice([EXTRA, "lab"])
-    lab = [chance.choice([visits[0], "", "lost"]), "OX", held]
+    visits, held = (
+        chance.choice([[key(99)]] * 4 + [[key(99)] * 2, ["1.5"]]),
+        chance.choice([EXTRA, "lab"]),
+    )
+    lab = [chance.choice([visits[0]] * 4 + ["", "lost"]), "OX", held]
     return tables, {
         "patients": [[EXTRA]],
         "visits": [[one, EXTRA] for one in visits],
@@ -175,9 +178,27 @@ def test_the_table_with_most_people_does_not_decide_what_names_them(tmp_path):
         "couples": table("patient_id partner", lambda n: [f"P{n ^ 1:04}"]),
         "doses": [["patient_id", "mg"], *([f"P{n + 20:04}", 5] for n in range(PEOPLE))],
     }
-    found = without_noise(tmp_path, tables, {"doses": [[EXTRA, 5]]})
-    assert found == without_noise(tmp_path, tables, {})
-    assert found["couples"][-1]["partner"] == ("forbidden", False)
+    for more in ({}, {"doses": [[EXTRA, 5]]}):
+        assert without_noise(tmp_path, tables, more) is None
+        assert without_noise(tmp_path, tables, more, forbid="partner")
+
+
+def test_nor_does_a_row_that_makes_an_id_recur(tmp_path):
+    tables = {
+        "patients": table("nhs", lambda n: []),
+        "cards": [["nhs"], *([f"P{n:04}"] for n in range(PEOPLE + 5))],
+        "visits": [["nhs", "provider"], *table("", lambda n: [f"P{PEOPLE + n % 5:04}"])[1:] * 2],
+    }
+    for more in ({}, {"cards": [[EXTRA]] * 2}):
+        assert without_noise(tmp_path, tables, more, person="nhs") is None
+
+
+def test_one_persons_thousands_do_not_make_numbers_of_others_telephones(tmp_path):
+    tables = {
+        "visits": table("patient_id cost via", lambda n: [n, "web" if n % 3 else "+34 912 345 678"])
+    }
+    assert without_noise(tmp_path, tables, {})
+    assert without_noise(tmp_path, tables, {"visits": [[EXTRA, "1 200", "web"]]}) is None
 
 
 @pytest.mark.parametrize("name", ["sent_by", "referring_patient"])
@@ -199,8 +220,8 @@ def test_one_persons_keys_in_others_rows_do_not_make_a_key(tmp_path):
     }
     more = {"patients": [[EXTRA]], "issued": [[f"V{n}", EXTRA] for n in range(PEOPLE)]}
     flags = {"person": "patient_id"}
-    assert not without_noise(tmp_path, tables, {}, **flags)["gifts"][-1]["voucher"][1]
-    assert without_noise(tmp_path, tables, more, **flags) is None
+    found = without_noise(tmp_path, tables, {}, **flags)
+    assert found and found == without_noise(tmp_path, tables, more, **flags)
 
 
 def test_one_decimal_comma_does_not_change_a_column_that_is_named_like_a_telephone(tmp_path):
@@ -248,9 +269,8 @@ def test_one_person_does_not_decide_whose_ids_are_sought(tmp_path):
         "patients": [["person_id"], *people[:100]],
         "visits": [["person_id", "spouse"], *spouses],
     }
-    alone = without_noise(tmp_path, tables, {})
-    assert alone
-    assert without_noise(tmp_path, tables, {"patients": [[EXTRA]] * 2}) == alone
+    for more in ({}, {"patients": [[EXTRA]] * 2}):
+        assert without_noise(tmp_path, tables, more) is None
 
 
 def test_a_hidden_type_decides_no_other_columns_tier(tmp_path):

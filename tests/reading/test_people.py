@@ -245,7 +245,9 @@ def test_other_ids_that_capitals_tell_apart_stay_apart(save, init):
     assert len(set(table.values["case_id"].cast("Q"))) == 60
 
 
-@pytest.mark.parametrize(("own", "listed"), [("a{}@x.org", "A{}@x.org"), ("0{}", "{}")])
+@pytest.mark.parametrize(
+    ("own", "listed"), [("a{}@x.org", "A{}@x.org"), ("0{}", "{}"), ("T{}", "T{}\u200b")]
+)
 def test_a_list_by_another_id_misses_nobody_either(own, listed, save, init, tmp_path):
     rows = [(f"P{n}", own.format(n)) for n in range(100, 400)]
     files = save(text("patient_id,token", rows), "patients.csv"), tmp_path / "optouts.csv"
@@ -418,11 +420,21 @@ def test_names_in_any_language_may_be_the_people_beside_a_plain_id(
     heading, values, is_asked, save, init
 ):
     rows = [(i // 3, f'"{values[i % len(values)]}"') for i in range(600)]
-    path = save(text(f"user_id,{heading}", rows), "doses.csv")
+    path = save(text(f"client_id,{heading}", rows), "doses.csv")
     if is_asked:
         assert f"{heading!r} ({len(values)} values)" in init.refusal(path)
     else:
-        assert sole(init(path)).person == "user_id"
+        assert sole(init(path)).person == "client_id"
+
+
+@pytest.mark.parametrize("staff", ["user_id", "employee_id", "email"])
+def test_whoever_may_have_made_the_entries_is_not_taken_for_their_people(staff, save, init):
+    def path(heading):
+        rows = [(f"u{i // 3}@example.org", ["huber", "王", "bauer"][i % 3]) for i in range(600)]
+        return save(text(f"{staff},{heading}", rows), "doses.csv")
+
+    assert "'bewohner' (3 values)" in init.refusal(path("bewohner"))
+    assert sole(init(path("device"))).person == staff
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,6 @@ _CAPITALISED = matches("value", r"\p{Lu}\pL\D*")
 _SOME, _MANY = 0.37, 0.77
 _NANS = ("NaN", "nan")
 _IS_NA = "value = 'NA'"
-_FRACTION = matches("cell", r"-?\d+\.\d+")
 _SEPARATED = "regexp_matches(digits, '[^0-9eE+-]')"
 
 
@@ -122,12 +121,14 @@ def doubts_about_conventions(crowds: Sequence[Crowd], told: Told) -> Iterator[st
             "Give --date-format, as in --date-format %d/%m/%Y"
         ),
     )
-    yield from questions(
-        partial(_number_readings, crowds) if _is_style_open(crowds, told) else dict,
-        lambda place: f"what marks decimals in {_column(*place)}. Say which with {_NUMBER_FLAGS}",
-    )
-    # It concerns even a column that nobody else has filled, since 1.500 may be fed later.
     if _is_style_open(crowds, told):
+        yield from questions(
+            partial(_respelled, crowds, _number_style(crowds) or _PLAIN),
+            lambda place: (
+                f"what marks decimals in {_column(*place)}. Say which with {_NUMBER_FLAGS}"
+            ),
+        )
+        # It concerns even a column that nobody else has filled, since 1.500 may be fed later.
         yield from questions(
             lambda: {"": (_number_style(crowds) or _PLAIN).thousands == "."},
             lambda _: f"whether a point marks thousands. Say which with {_NUMBER_FLAGS}",
@@ -268,11 +269,7 @@ def _require_plain_na(crowd: Crowd, index: int, told: Told) -> None:
 def _is_quantity(crowd: Crowd, index: int) -> bool:
     name = crowd.source.names[index]
     is_named = names.is_code(name) or names.is_label(name) or names.is_telephone(name)
-    return not is_named and _holds_digits(crowd, index)
-
-
-def _holds_digits(crowd: Crowd, index: int) -> bool:
-    return crowd.part_of_rows(index, "digits IS NOT NULL", _UNMARKED) >= MOST
+    return not is_named and crowd.part_of_rows(index, "digits IS NOT NULL", _UNMARKED) >= MOST
 
 
 def _unit(crowd: Crowd, index: int, told: Told) -> str | None:
@@ -291,13 +288,11 @@ def _unit(crowd: Crowd, index: int, told: Told) -> str | None:
     return "" if is_rare >= 0.9 else None
 
 
-def _separated(
-    crowds: Sequence[Crowd], is_meant: Callable[[Crowd, int], bool] = _is_quantity
-) -> Iterator[tuple[Crowd, int]]:
+def _separated(crowds: Sequence[Crowd]) -> Iterator[tuple[Crowd, int]]:
     """The columns that have more than digits."""
     for crowd in crowds:
         for index in crowd.cells.indexes:
-            if is_meant(crowd, index) and crowd.has_any(index, _SEPARATED):
+            if _is_quantity(crowd, index) and crowd.has_any(index, _SEPARATED):
                 yield crowd, index
 
 
@@ -340,23 +335,19 @@ def _number_style(crowds: Sequence[Crowd]) -> Spelling | None:
     return None if is_open else styles[0]
 
 
-def _number_readings(crowds: Sequence[Crowd]) -> dict[tuple[Crowd, int], object]:
-    """Two styles with one decimal mark give the same number for a cell that fits both."""
-    style = _number_style(crowds)
-    # A true number is written with the decimal mark, even among words.
-    marked: dict[tuple[Crowd, int], object] = {
-        (crowd, index): style and style.decimal_mark
+def _respelled(crowds: Sequence[Crowd], usual: Spelling) -> dict[tuple[Crowd, int], bool]:
+    """Whether a column has a cell that `usual` reads otherwise than the style of these people.
+
+    That concerns columns of words too, since a cell that is a number is no telephone's.
+    """
+    style, text = _number_style(crowds) or usual, "coalesce(digits, cell)"
+    one, other = (matches(text, number_pattern(own)) for own in (usual, style))
+    is_marked = style.decimal_mark != usual.decimal_mark
+    differs = f"({one}) <> ({other})" + f" OR ({one} AND {_SEPARATED})" * is_marked
+    return {
+        (crowd, index): style != usual and crowd.has_any(index, differs)
         for crowd in crowds
-        if not isinstance(crowd.source, DelimitedText)
         for index in crowd.cells.indexes
-        if crowd.cells.share(index, _FRACTION).rows and crowd.has_any(index, _FRACTION)
-    }
-    return marked | {
-        (crowd, index): style and (style.decimal_mark, _all_fit(crowd, index, style))
-        # A column whose name gives it no say in the style is still read by it.
-        for crowd, index in _separated(crowds, _holds_digits)
-        if _all_fit(crowd, index, style or _PLAIN)
-        or any(crowd.has_any(index, f"{_SEPARATED} AND {_fits(one)}") for one in _NUMBER_STYLES)
     }
 
 

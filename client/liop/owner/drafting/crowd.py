@@ -4,7 +4,7 @@ In a column each person has one vote, which is split among their cells. So whoev
 many different values counts for no more than another.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, cached_property
 
 from liop.owner.drafting.cells import MOST, TALL_ROWS, Cells
@@ -82,37 +82,6 @@ class Crowd:
             return Part(Figures((0, 0), (0, 0)))
         return Part(self._votes(index, _sides(condition, among)))
 
-    def part_by(self, index: int, above: "Crowd", key: int, meets: Callable[[str], str]) -> Part:
-        """By votes. `meets` makes the condition, from whether the column `key` has the value.
-
-        Somebody's absence also takes their keys away, which other people's cells may hold.
-        """
-        is_held = is_value_in(above.cells, key)
-        if not self.cells.share(index, is_held).rows:
-            return self.part(index, meets(is_held))
-        own = self._votes(index, _sides(meets(is_held), "true"))
-        if own.exact is None:
-            return Part(own)
-        owners = (
-            f"SELECT {as_id(f'c{key}')} AS id, min(person) AS owner FROM {above._rows} "
-            "GROUP BY id HAVING owner = max(person)"
-        )
-        before, after = (f"(({meets(held)}) IS TRUE)::INT" for held in ("true", "false"))
-        turned = (
-            f"SELECT owner AS person, sum(({before} - {after}) / filled) AS turned FROM (SELECT "
-            f"person, c{index} AS value, count(c{index}) OVER (PARTITION BY person) AS filled FROM "
-            f"{self._rows}) JOIN {self._own(index)} USING (value) JOIN ({owners}) "
-            f"ON id = {as_id('value')} WHERE owner <> person GROUP BY owner"
-        )
-        ((most,),) = self._run(f"SELECT coalesce(max(abs(turned)), 0) FROM ({turned})")
-        query = (
-            "SELECT person, [sum(taken[1]), sum(taken[2]), sum(taken[3])] AS taken FROM ("
-            f"{own.exact[1]} UNION ALL SELECT person, [turned, -turned, 0] FROM ({turned})) "
-            "GROUP BY person"
-        )
-        bounds = (1 + most, 1 + most, own.most[2])
-        return Part(Figures(own.totals, bounds, (self._run, query), (-most, -most, 0)))
-
     def _votes(self, index: int, sides: Sequence[str]) -> Figures:
         people, _ = self._size
         votes = self.totals(index, *(f"sum(CASE WHEN {side} THEN votes END)" for side in sides))
@@ -140,11 +109,6 @@ class Crowd:
 
     def has_any(self, index: int, condition: str) -> bool:
         return self.rows(index, condition).hold(bool)
-
-    def has_gap(self, index: int) -> bool:
-        query = self._by_person(index, ["count(*) - count(value)"], self._own(index))
-        gaps = self.cells.rows - self.cells.share(index).rows
-        return self._figures((gaps,), (self._size[1],), query).hold(bool)
 
     def sharing(self, index: int) -> Figures:
         """The different values, their holders beyond one each, and the rows beyond one each."""

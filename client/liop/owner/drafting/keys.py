@@ -12,17 +12,15 @@ from liop.owner.drafting.cells import MOST
 from liop.owner.drafting.crowd import Crowd
 from liop.owner.drafting.doubts import ask, questions
 from liop.owner.drafting.references import (
-    TELLING_PART,
     ColumnPlace,
     Reference,
+    compared,
     holds_people,
     is_one_persons,
-    is_telling,
     is_value_of,
     own_keys,
     places,
     possible_keys,
-    possible_references,
     seems_telling,
 )
 from liop.owner.drafting.understanding import Opened
@@ -55,81 +53,75 @@ class TableRelation:
 
 
 def mark_others(
-    own: TableRelation, anchors: Sequence[tuple[Crowd, ColumnPlace]], told: Collection[ColumnPlace]
+    own: TableRelation, persons: Sequence[ColumnPlace], told: Collection[ColumnPlace]
 ) -> None:
-    """The owner has settled the `told` columns."""
-
-    def choose() -> dict[ColumnPlace, bool]:
-        return {
-            place: holds_people(own.crowd, place, anchors)
-            for place in places(own.table)
-            if place.column not in (own.person, *own.lookups) and place not in told
-        }
-
-    ask(questions(choose, partial(_in_doubt, "is taken to name people")))
-    own.others = {place.column for place, holds in choose().items() if holds}
+    """By their names: rows can only stop the draft. The owner has settled the `told` columns."""
+    asked = []
+    for place in places(own.table):
+        if place.column in (own.person, *own.lookups, *own.keys) or place in told:
+            continue
+        if names.ends_like_key(place.stem) and any(_refers(place, one) for one in persons):
+            own.others.add(place.column)
+        elif not names.is_identifier(place.name) and any(holds_people(place, n) for n in persons):
+            asked.append(
+                f"{place} seems to hold people's ids, and its name does not say so. Give --forbid "
+                f"'{place}', or --type '{place}=category' to let analysts compute on it"
+            )
+    ask(asked)
 
 
 def mark_keys(found: Mapping[str, TableRelation], told: Collection[ColumnPlace]) -> None:
-    """The owner has settled the `told` columns."""
-    free = [
+    """A key is named as one, and each of its values is one person's."""
+    tables = [own.table for own in found.values()]
+
+    def choose(place: ColumnPlace) -> dict[ColumnPlace, bool]:
+        crowd = found[place.table.name].crowd
+        may_be = _is_named_as_key(place) or (
+            crowd.part(place.column, _IS_MEASURED) < 0.5 and crowd.part(place.column) > 0.5
+        )
+        return {place: may_be and is_one_persons(crowd, place.column)}
+
+    undecided = [
         place
         for own in found.values()
         for place in places(own.table)
-        if place.column not in (own.person, *own.lookups, *own.others)
-        if place not in told or place.column in own.keys
+        if place.column not in (own.person, *own.lookups, *own.others, *own.keys)
+        if not (place in told or names.is_code(place.name) or names.is_setting(place.stem))
+        if _is_named_as_key(place) or any(_may_join(place, other) for other in tables)
     ]
-    targets = [key for own in found.values() for key in possible_keys(own.table) if key in free]
-    pairs = [
-        one
-        for target in targets
-        if not names.is_code(target.name)
-        for own in found.values()
-        if own.table is not target.table
-        for one in possible_references(own.table, [target])
-        # Two that are named as keys are each judged by itself.
-        if one.source in free and not (_is_named_as_key(one.source) and _is_named_as_key(target))
-    ]
-
-    def is_key(place: ColumnPlace) -> bool:
-        own = found[place.table.name]
-        return place.column in own.keys or is_one_persons(own.crowd, place.column)
-
-    def is_join(one: Reference) -> bool:
-        below, above = (found[place.table.name].crowd for place in (one.source, one.target))
-        part = partial(below.part_by, one.source.column, above, one.target.column)
-        if one.likeness:
-            is_held = part(lambda held: f"NOT {held}") < 0.5
-        else:
-            is_held = part(lambda held: held) >= TELLING_PART
-            is_held = is_held and is_telling(below, one.source) and is_telling(above, one.target)
-        is_held = is_held and above.part(one.target.column, _IS_MEASURED) < 0.5
-        if not (is_held and is_key(one.source) and is_key(one.target)):
-            return False
-        return above.sharing(one.target.column).hold(lambda values, _, more: values > more)
-
-    def choose(place: ColumnPlace) -> dict[ColumnPlace, bool]:
-        joins = (is_join(one) for one in pairs if place in (one.source, one.target))
-        return {place: is_key(place) if _is_named_as_key(place) else any(joins)}
-
-    undecided = [place for place in free if place.column not in found[place.table.name].keys]
     ask(one for place in undecided for one in questions(partial(choose, place), _key_in_doubt))
     for place in [place for place in undecided if choose(place)[place]]:
         found[place.table.name].keys.add(place.column)
 
 
+def _refers(place: ColumnPlace, key: ColumnPlace) -> int:
+    return names.refers_to(place.stem, key.stem, key.table.name)
+
+
 def _is_named_as_key(place: ColumnPlace) -> bool:
-    is_id = names.is_id(place.stem) or place.stem.endswith("key")
-    return is_id and not (names.is_code(place.name) or names.is_setting(place.stem))
+    return names.is_id(place.stem) or place.stem.endswith("key")
+
+
+def _may_join(place: ColumnPlace, other: Opened) -> bool:
+    """As `encounter` may to `encounters`, and `voucher` to a table that begins with it."""
+    if other is place.table or names.is_unnamed(place.name):
+        return False
+    keys = {key.stem for table in (other, place.table) for key in possible_keys(table)}
+    is_shared = place.stem in keys and place.stem in other.stems
+    return is_shared or names.refers_to(place.stem, "id", other.name) == 2
 
 
 def possible_lookups(table: Opened, public: Sequence[Opened]) -> list[Reference]:
     targets = [key for lookup in public for key in own_keys(lookup)]
-    return [
-        one
-        for one in possible_references(table, targets)
-        if one.likeness or seems_telling(one.target)
-    ]
+    # Not by the private column's type, which one person's cell may decide.
+    found = (
+        compared(source, target, likeness)
+        for target in targets
+        for source in places(table)
+        if not (names.is_unnamed(source.name) or names.is_unnamed(target.name))
+        if (likeness := _refers(source, target)) or seems_telling(target)
+    )
+    return [one for one in found if one.likeness or one.rows]
 
 
 def mark_lookups(

@@ -56,7 +56,9 @@ _SETTINGS = (
 )
 _KINDS = (
     "type|kind|status|state|stage|step|event|action|activity|reason|outcome|result|mode|method|"
-    "measure(ment)?|metric|vital|sign|service|condition|title|topic|description|channel|source"
+    "measure(ment)?|metric|vital|sign|service|condition|title|topic|description|channel|source|"
+    "device|platform|os|app|feature|screen|url|path|query|tag|genre|language|currency|level|tier|"
+    "priority|rating|segment|variant|group|project|task|shift|role|team|colou?r|size|unit|(week)?day"
 )
 _BIRTH = (
     r"(.* )?(dob|d o b|born|b ?day|bdate)( .*)?|.*(birth|brth|geb(urt|oor|oren| dat)|naiss|nacim|"
@@ -152,8 +154,14 @@ def is_setting(name: str) -> bool:
     return _is(rf"(.* )?({_SETTINGS})( ?(id|key|code|no|number|name))?", name)
 
 
-def is_kind(name: str) -> bool:
-    return _is(rf"(.* )?({_KINDS})( name)?", name)
+def is_about_things(name: str) -> bool:
+    """Its words name no person."""
+    is_kind = _is(rf"(.* )?({_KINDS})( name)?", name)
+    return is_kind or is_setting(name) or is_code(name) or is_period(name) or is_free_text(name)
+
+
+def may_be_staff(name: str) -> bool:
+    return _is(r"(.* )?(user|employee|uid|e ?mail|username).*", name)
 
 
 def is_bare_noun(name: str) -> bool:

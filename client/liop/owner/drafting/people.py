@@ -68,10 +68,27 @@ def _is_somebody_elses(cells: Cells, person: int, index: int) -> bool:
     return pairs > max(people, others) * 1.1
 
 
+def may_be_staff(cells: Cells, person: int, ignored: Collection[int]) -> list[int]:
+    """A `user_id` may say who made the entry. These unfamiliar words may say for whom."""
+    if not names.may_be_staff(cells.source.names[person]):
+        return []
+    found = []
+    for index, name in enumerate(cells.source.names):
+        words = cells.share(index, f"NOT {HAS_DIGIT}")
+        if index in ignored or names.is_about_things(name) or not words.is_most:
+            continue
+        people, others, pairs = cells.pairs(person, index)
+        is_flag = cells.share(index, IS_FLAG).is_all
+        found += [index] * (pairs > max(people, others) * 1.1 and not is_flag)
+    return found
+
+
 def whose_rows(cells: Cells, table_name: str, public: Collection[int] = ()) -> str:
     """The question for the owner."""
     columns = _candidates(cells, public)
-    columns += [n for n in cells.indexes if n not in columns and _is_written_like_names(cells, n)]
+    others = [n for n in cells.indexes if _is_written_like_names(cells, n)]
+    others += [n for person in columns for n in may_be_staff(cells, person, public)]
+    columns = list(dict.fromkeys([*columns, *others]))
     columns.sort(key=lambda index: not plainly_names_people(cells, index, table_name))
     listed = ", ".join(
         f"{cells.source.names[index]!r} ({cells.share(index).values:,} values)"
@@ -149,8 +166,8 @@ def _says_it_identifies(cells: Cells, index: int) -> bool:
 
 def _is_written_like_names(cells: Cells, index: int) -> bool:
     """In any language that has capitals."""
-    name, full = cells.source.names[index], cells.share(index, _FULL_NAME)
-    if names.is_setting(name) or names.is_kind(name) or names.is_code(name):
+    full = cells.share(index, _FULL_NAME)
+    if names.is_about_things(cells.source.names[index]):
         return False
     if full.values < max(0.9 * cells.share(index).values, 3):
         return False

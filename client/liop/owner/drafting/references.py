@@ -156,19 +156,11 @@ def holds_values_of(source: ColumnPlace, target: ColumnPlace) -> bool:
     return bool(is_hinted or not is_from_one) and compared(source, target).part >= TELLING_PART
 
 
-def holds_people(
-    crowd: Crowd, source: ColumnPlace, anchors: Iterable[tuple[Crowd, ColumnPlace]]
-) -> bool:
-    """Whether most people have some person's id in it."""
-    unless_flag = "" if names.ends_like_key(source.stem) else f" AND NOT {IS_FLAG}"
-    for above, target in anchors:
-        is_alike = names.refers_to(source.stem, target.stem, target.table.name)
-        if is_alike or _is_words(target):
-            ids = crowd.part_by(source.column, above, target.column, lambda n: n + unless_flag)
-            is_held = ids > (0.5 if is_alike else MOST)
-            if is_held and (is_alike or is_telling(above, target)):
-                return True
-    return False
+def holds_people(source: ColumnPlace, person: ColumnPlace) -> bool:
+    """Any two columns of small numbers have values in common, so there the name must hint at it."""
+    if names.refers_to(source.stem, person.stem, person.table.name):
+        return not source.is_flag and compared(source, person).part > 0.5
+    return not source.is_numeric and seems_telling(person) and compared(source, person).part >= MOST
 
 
 def is_value_of(target: ColumnPlace) -> str:
@@ -188,16 +180,10 @@ def is_one_persons(crowd: Crowd, index: int) -> bool:
     return crowd.sharing(index).hold(lambda values, shared, _: shared <= values * _MOST_SHARED)
 
 
-def is_telling(crowd: Crowd, place: ColumnPlace) -> bool:
-    """Any two columns of small numbers have values in common."""
-    if not _is_words(place) or crowd.part_of_rows(place.column, "number IS NOT NULL") >= MOST:
-        return False
-    return crowd.sharing(place.column).hold(lambda values, *_: values >= _TELLING_VALUES)
-
-
 def seems_telling(place: ColumnPlace) -> bool:
-    """In a public table, or before the people are known."""
-    return is_telling(Crowd(place.table.cells, None), place)
+    """Any two columns of small numbers have values in common."""
+    has_enough = place.table.cells.share(place.column).values >= _TELLING_VALUES
+    return has_enough and _is_words(place) and not place.is_numeric
 
 
 def _is_words(place: ColumnPlace) -> bool:

@@ -6,7 +6,6 @@ from functools import partial
 
 from liop.owner.drafting import names, people
 from liop.owner.drafting.cells import MOST
-from liop.owner.drafting.crowd import Crowd
 from liop.owner.drafting.keys import (
     TableRelation,
     mark_keys,
@@ -50,11 +49,15 @@ def relate(
     if told.each_row_is_one_person:
         if len(private) > 1:
             raise InputError("several private tables need --person, to find a person in each")
-        anchors = []
         for table in private.values():
             table.notes.extend(people.doubts_about_rows(table.cells))
     else:
-        anchors = _find_people(private, found, told, public)
+        _find_people(private, found, told, public)
+    persons = [
+        ColumnPlace(own.table, own.person)
+        for own in found.values()
+        if own.person is not None and not own.belongs_to
+    ]
     for place in (place for name in told.keys for place in named(name)):
         found[place.table.name].keys.add(place.column)
     typed = [
@@ -69,8 +72,8 @@ def relate(
         ask_about_reading(own.table, own.crowd, told.for_reading(name))
         mark_lookups(own, possible[name], settled)
         if len(private) > 1:
-            mark_others(own, anchors, settled)
-    if anchors:
+            mark_others(own, persons, settled)
+    if persons:
         mark_keys(found, settled)
     return found
 
@@ -80,8 +83,8 @@ def _find_people(
     found: Mapping[str, TableRelation],
     told: Told,
     public: Sequence[Opened],
-) -> list[tuple[Crowd, ColumnPlace]]:
-    """Gives each table its person. Returns the columns whose values are people's ids."""
+) -> None:
+    """Gives each table its person."""
     named, links = partial(places_named, private), dict[str, Reference]()
     for key, target in told.belongs_to.items():
         link = compared(_sole(key, named(key)), _sole(target, named(target)))
@@ -116,14 +119,6 @@ def _find_people(
         for place in (own if _is_each_tables_own(one) else one)
     ]
     _require_named(found, [*declared, *(_way(found[name]) for name in links)])
-    if told.person:
-        return [(found[anchor.table.name].crowd, anchor) for anchor in anchors]
-    # One person can decide which table is the anchor.
-    return [
-        (own.crowd, ColumnPlace(own.table, own.person))
-        for own in found.values()
-        if own.person is not None and not own.belongs_to
-    ]
 
 
 def _sole(name: str, found: list[ColumnPlace]) -> ColumnPlace:
@@ -226,6 +221,12 @@ def _anchor(
         # A table of people says who is meant, though their visits name doctors too.
         plain = registers
         doubtful = [table for table in doubtful if names.is_table_of_people(table.name)]
+    else:
+        doubtful += [
+            table
+            for table, person in plain
+            if people.may_be_staff(table.cells, person, found[table.name].lookups)
+        ]
     if plain and not doubtful:
         return max(plain, key=lambda place: place.table.cells.share(place.column).values)
     first = (doubtful or tables)[0]

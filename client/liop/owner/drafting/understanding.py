@@ -306,7 +306,8 @@ def _column(
             # Words under such a name are listed like codes, and not forbidden for being rare.
             return UnderstoodColumn("category" if private and kind == "text" else kind)
     if is_named:
-        return UnderstoodColumn("text", "Its name suggests an identifier.")
+        is_plain = names.is_identifier(name)
+        return UnderstoodColumn("text", "Its name suggests an identifier." if is_plain else _LOOKS)
     if (names.is_label(name) or names.is_free_text(name)) and counted.part(index, "true") < 0.5:
         return UnderstoodColumn("text")  # As if the one or two people had left it empty too.
     if identifiers.holds_birth_dates(crowd, index, is_dated=kind in ("date", "timestamp")):
