@@ -438,11 +438,34 @@ def test_nor_is_one_under_any_other_name(path, follow, first, skipped, linked):
     assert follow(path) == "3,3"
 
 
+def test_a_stream_with_a_like_name_is_no_gap(path, follow):
+    def rotate():
+        path.rename(path.with_name("log.csv.1"))
+        dated(path.with_name("log-2.csv"), b"a,b\n2,2\n", 200)
+        dated(path, b"a,b\n3,3\n", 300)
+
+    dated(path, b"a,b\n1,1\n", 100)
+    dated(path.with_name("log-2.csv"), b"a,b\n", 100)
+    assert follow(path, rotate, from_start=True) == "1,1 3,3"
+
+
+@pytest.mark.parametrize("head", [b"", b"a,b\n"])
+def test_rows_that_are_added_to_an_archive_are_not_fed_again(path, follow, head):
+    archive = path.with_name("archive.csv")
+    path.write_bytes(b"a,b\n1,1\n")
+    steps = (
+        lambda: (path.rename(archive), path.write_bytes(b"a,b\n2,2\n")),
+        lambda: (grow(archive, head + b"2,2\n"), path.write_bytes(b"a,b\n3,3\n")),
+        lambda: grow(archive, head + b"3,3\n"),
+    )
+    assert follow(path, *steps, from_start=True) == "1,1 2,2 3,3"
+
+
 def test_the_files_of_another_stream_are_no_gap(path, follow):
     dated(path, b"a,b\n1,1\n", 100)
     follow(path, from_start=True)
     path.rename(path.with_name("log.csv.1"))
-    for other in ("log2.csv", "log2.csv.1", "log.csv.2.gz"):
+    for other in ("log2.csv", "log2.csv.1", "log.csv.2.gz", "log.csv.1.xz"):
         dated(path.with_name(other), b"a,b\n2,2\n", 50 if other.endswith("gz") else 200)
     dated(path, b"a,b\n3,3\n", 300)
     assert follow(path) == "3,3"

@@ -41,6 +41,8 @@ def test_a_value_that_would_be_cut_is_refused(tmp_path):
             with pytest.raises(liop.InputError, match="--drop-fed-values"):
                 list(feed.pipe(io.BytesIO(f"host,code\na,I10\nb,{LONG}\n".encode())))
             assert feed.append(rows(LISTED)).table_rows == 4
+            (file := tmp_path / "all.csv").write_text(f"host,code\na,E11\nb,{LONG}\n")
+            assert "only the first 7 bytes" in feed.replace(file).warnings[-1]
         with liop.Feed(node.owner_profile, drop_fed_values=True) as feed:
             assert "only the first 7 bytes" in feed.append(rows(LONG)).warnings[-1]
         with pytest.raises(liop.InputError, match="were cut short"):

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import importlib
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -245,7 +245,7 @@ class Courier:
             (require_people_apart if replaces else require_appendable)(policy, read.sources)
             if not read.sources:
                 raise InputError("name the table that has no rows, as in {'visits': []}")
-            if not self.drops_values:
+            if not (self.drops_values or (replaces and _are_on_disk(lot))):
                 require_whole(self._without_withdrawn(read, policy)[0].tables, policy)
             whole.warnings += read.warnings
             meant += read.sources
@@ -328,6 +328,12 @@ class Courier:
                     else chain.position.head
                 )
                 return Delivered(delivery.rows, chain.position.rows, last.number, read.warnings)
+
+
+def _are_on_disk(data: TablesData) -> bool:
+    from liop.owner.reading.opening import paths_of  # DuckDB is slow to import
+
+    return all(map(paths_of, data.values() if isinstance(data, Mapping) else [data]))
 
 
 def require_appendable(policy: Policy, tables: Iterable[str]) -> None:

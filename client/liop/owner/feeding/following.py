@@ -10,7 +10,6 @@ import logging
 import os
 import stat
 import time
-from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from itertools import chain
 from pathlib import Path
@@ -19,11 +18,18 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from liop import limits
-from liop.disk.files import read_bytes_up_to
 from liop.owner.feeding.cutting import Cutter, Lines, Step
+from liop.owner.feeding.gaps import (
+    GO_ON,
+    longer_copy,
+    refuse_a_gap,
+    refuse_copies_since,
+    refuse_packed_copies,
+)
+from liop.owner.feeding.late_rows import LateRows
 from liop.owner.feeding.repeats import Cells, Repeats, lone_mark, with_mark
-from liop.owner.feeding.rotations import is_packed, rotated_at, unpacked
-from liop.owner.feeding.successors import KEPT_OPEN, POLL_SECONDS, Successors
+from liop.owner.feeding.seen import Seen
+from liop.owner.feeding.successors import POLL_SECONDS, Successors
 from liop.owner.notes import INODE_BYTES, may_be_of, table_tag
 from liop_protocol.errors import InputError
 from liop_protocol.keys import digest
@@ -33,38 +39,10 @@ from liop_protocol.stored.batch import Bookmark
 log = logging.getLogger(__name__)
 
 _MOST_FILES = MAX_BOOKMARKS - 1  # a claim may have taken the last place
-_END_BYTES = 256 * 1024
-_GO_ON = "follow it once with --anew --from-start"
 
 
 class _RepeatError(Exception):
     """Holds the mark of the row."""
-
-
-class _Seen:
-    """The two ends of a file's first `size` bytes."""
-
-    def __init__(self, file: BinaryIO, size: int) -> None:
-        kept = min(size, _END_BYTES)
-        self.size = size
-        self._first = os.pread(file.fileno(), kept, 0)
-        self._last = os.pread(file.fileno(), kept, size - kept)
-
-    def extend(self, data: bytes) -> None:
-        self.size += len(data)
-        self._first += data[: _END_BYTES - len(self._first)]
-        self._last = (self._last + data[-_END_BYTES:])[-_END_BYTES:]
-
-    @property
-    def hash(self) -> bytes:
-        return digest("feed content", self._first, self._last)
-
-    def starts(self, file: BinaryIO) -> bool:
-        there = _Seen(file, self.size)
-        return (there._first, there._last) == (self._first, self._last)
-
-    def is_copied_by(self, top: bytes) -> bool:
-        return self._first[: len(top)] == top[: len(self._first)]
 
 
 def followed(
@@ -94,8 +72,8 @@ def followed(
             is_lost = not files.go_back(functools.partial(_was_followed, last, table))
             start = 0 if is_lost else last.offset
         elif (opened_at := lone_mark(last.sample)) is not None:
-            _refuse_copies(path, _written_after(path, opened_at), new_cutter, None)
-        repeats, seen = Repeats(columns, last.sample if last else b""), _Seen(files.file, start)
+            refuse_copies_since(path, opened_at, new_cutter)
+        repeats, seen = Repeats(columns, last.sample if last else b""), Seen(files.file, start)
         repeats.resume(_cells(files.file, new_cutter(), start))
         try:
             if last and not start:
@@ -105,7 +83,7 @@ def followed(
                     f"{path} is not the file that was last followed, and that one is not beside "
                     f"it, so whatever it had after byte {last.offset:,} has not been fed. Put it "
                     f"back, unpacked, as {path.name}.1; or add any such rows with `liop feed`, "
-                    f"and then {_GO_ON}"
+                    f"and then {GO_ON}"
                 )
             has_bookmark = last or (from_start and any(_cells(files.file, new_cutter())))
             opening = [] if has_bookmark else [(None, seen)]
@@ -128,29 +106,29 @@ def followed(
                 f"{path} was written anew and repeats rows that were fed, which would count twice, "
                 "so the feed has stopped. Either feed the whole corrected table with --replace, "
                 "and then follow with --anew --from-end; or leave only new rows in the file, and "
-                f"{_GO_ON}. Do that too if the rows only look like earlier ones"
+                f"{GO_ON}. Do that too if the rows only look like earlier ones"
             ) from None
 
 
 def _new_rows(
-    path: Path, files: Successors, new_cutter: Callable[[], Cutter], seen: _Seen, repeats: Repeats
-) -> Iterator[tuple[Lines, _Seen] | None]:
+    path: Path, files: Successors, new_cutter: Callable[[], Cutter], seen: Seen, repeats: Repeats
+) -> Iterator[tuple[Lines, Seen] | None]:
     """From one file after another, each time with what has been read of that file."""
 
-    def noted(rows: Lines) -> tuple[Lines, _Seen]:
+    def noted(rows: Lines) -> tuple[Lines, Seen]:
         _refuse_repeats(repeats, cutter.cells(rows))  # a slow writer brings them only now
         repeats.add(cutter.cells(rows))
         return rows, seen
 
     headings: list[str] = []
-    left: deque[tuple[BinaryIO, Cutter, _Seen]] = deque(maxlen=KEPT_OPEN)
+    late = LateRows(files)
     while True:
         cutter = new_cutter()
         cutter.earlier_headings = headings
         file = files.file
         for rows in _read_on(files, cutter, seen):
             if not rows:
-                yield from ((late, seen) for one in left for late in _late_rows(files, *one))
+                yield from ((lines, seen) for lines in late.take(seen))
             yield noted(rows) if rows else None
         headings = cutter.headings or headings
         has_rows, was_renamed = cutter.head is not None and seen.size > len(cutter.head), False
@@ -161,91 +139,29 @@ def _new_rows(
         # Many programs add a row by writing the whole file again.
         if seen.starts(files.file) and (has_rows or not was_renamed):
             continue
-        if has_rows and (copy := _longer_copy(files, seen)):
+        if has_rows and (copy := longer_copy(files, seen)):
             files.go_through(copy)
             continue
         if file is files.file:
-            copies = _written_after(path, files.newest_rotated_ns)
-            packed = [one for one in copies if is_packed(one) and not one.with_suffix("").exists()]
-            _refuse_copies(path, packed, new_cutter, seen)
-        earlier, seen = seen, _Seen(files.file, 0)
-        _refuse_a_gap(path, files, file, cutter, earlier if has_rows else None)
+            refuse_packed_copies(path, files, new_cutter, seen)
+        earlier, seen = seen, Seen(files.file, 0)
+        refuse_a_gap(path, files, file, cutter, earlier if has_rows else None)
         try:
             unended = cutter.finish(is_whole=False)
         except InputError as error:
-            raise InputError(f"{error}. To pass over it and read the new file, {_GO_ON}") from None
+            raise InputError(f"{error}. To pass over it and read the new file, {GO_ON}") from None
         if unended:
             yield noted(unended)
         repeats.next_file(was_renamed=was_renamed)
         _refuse_repeats(repeats, _cells(files.file, new_cutter()))
-        if was_renamed:
-            left.append((file, cutter, earlier))
-        else:
+        late.note(file, cutter, earlier, was_renamed=was_renamed)
+        if not was_renamed:
             log.warning(f"{path} was written anew, and is read from its top")
-
-
-def _late_rows(files: Successors, file: BinaryIO, cutter: Cutter, seen: _Seen) -> Iterator[Lines]:
-    """One of several writers may go on with a renamed file, when another has opened the next."""
-    while files.is_left(file) and seen.starts(file):
-        data = os.pread(file.fileno(), limits.FEED_CHUNK_BYTES, cutter.offset + len(cutter.rest))
-        if not data:
-            return
-        if rows := cutter.take(data):
-            yield rows
 
 
 def _refuse_repeats(repeats: Repeats, cells: Cells) -> None:
     if mark := repeats.find(cells):
         raise _RepeatError(mark)
-
-
-def _longer_copy(files: Successors, seen: _Seen) -> Path | None:
-    """Some logs are rotated by copying and emptying them. The copy has what was not yet read."""
-    for other, is_held in files.rotated().items():
-        with contextlib.suppress(OSError), other.open("rb") as file:
-            if not is_held and os.fstat(file.fileno()).st_size > seen.size and seen.starts(file):
-                return other
-    return None
-
-
-def _written_after(path: Path, time_ns: int) -> list[Path]:
-    return sorted(other for other, written in rotated_at(path).items() if written > time_ns)
-
-
-def _refuse_copies(
-    path: Path, others: list[Path], new_cutter: Callable[[], Cutter], seen: _Seen | None
-) -> None:
-    """Unless they hold no row beyond those `seen`."""
-    for other in others:
-        top, size = unpacked(other, _END_BYTES) or (None, 0)
-        is_copy = top is not None and seen is not None and seen.is_copied_by(top)
-        start = seen.size if seen and is_copy else 0
-        if top is None or (size > start and new_cutter().take(top + b"\n")):
-            raise InputError(
-                f"{path} was rotated before the feed had read all of it, so {other} may hold rows "
-                f"that were not fed, after byte {start:,} when it is unpacked. Add them and those "
-                f"of any later such file with `liop feed`, and then {_GO_ON}"
-            )
-
-
-def _refuse_a_gap(
-    path: Path, files: Successors, file: BinaryIO, cutter: Cutter, seen: _Seen | None
-) -> None:
-    """After `file`. Even the thread misses one if the whole process was stopped."""
-    unread, head = {}, cutter.head or b""
-    for other, is_held in (dict.fromkeys(files.since(file), False) | files.rotated()).items():
-        with contextlib.suppress(InputError):  # it has been packed or removed meanwhile
-            top = read_bytes_up_to(other, _END_BYTES)
-            has_rows = top.removeprefix(head).strip()
-            if has_rows and not (seen and seen.is_copied_by(top)):
-                unread[str(other.resolve())] = is_held
-    if not all(unread.values()):
-        rest = ", as may the last line of the file before them" * bool(cutter.rest.strip())
-        raise InputError(
-            f"{path} was rotated again before the feed saw it, so {', '.join(unread)} may hold "
-            f"rows that were not fed{rest}. Add them with `liop feed`, and then {_GO_ON}"
-        )
-    files.note_rotated()
 
 
 def _cells(file: BinaryIO, cutter: Cutter, end: int | None = None) -> Cells:
@@ -285,7 +201,7 @@ def _was_followed(last: Bookmark, table: str, file: BinaryIO, is_named: bool) ->
         return True
     has_inode = last.inode[:INODE_BYTES] in (_inode(file, table), _inode(file, ""))
     may_be = has_inode or (is_named and last.offset > 0)
-    return may_be and last.file == _Seen(file, last.offset).hash
+    return may_be and last.file == Seen(file, last.offset).hash
 
 
 def _first_offset(path: Path, file: BinaryIO, cutter: Cutter, from_start: bool | None) -> int:
@@ -302,7 +218,7 @@ def _first_offset(path: Path, file: BinaryIO, cutter: Cutter, from_start: bool |
     return 0 if from_start is None or cutter.head is None else cutter.offset
 
 
-def _read_on(files: Successors, cutter: Cutter, seen: _Seen) -> Iterator[Lines | None]:
+def _read_on(files: Successors, cutter: Cutter, seen: Seen) -> Iterator[Lines | None]:
     """Until the file is replaced or written anew. `seen` keeps up with the rows handed out."""
     file = files.file
     if seen.size:
@@ -328,7 +244,7 @@ def _read_on(files: Successors, cutter: Cutter, seen: _Seen) -> Iterator[Lines |
             time.sleep(POLL_SECONDS)
 
 
-def _is_unchanged(file: BinaryIO, cutter: Cutter, seen: _Seen) -> bool:
+def _is_unchanged(file: BinaryIO, cutter: Cutter, seen: Seen) -> bool:
     pending = cutter.rest
     return seen.starts(file) and os.pread(file.fileno(), len(pending), cutter.offset) == pending
 

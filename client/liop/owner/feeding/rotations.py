@@ -56,15 +56,18 @@ def unseen_between(
     first, last = (os.fstat(file.fileno()) for file in (earlier, later))
     beside = dict(_beside(path))
     names = {status.st_ino: other.name for other, status in beside.items()}
-    series = _series(*(names.get(one.st_ino, path.name) for one in (first, last)))
-    pattern = re.compile(f"({rotated_names(path)}|{series})({_PACKED})?")
+    own, next_name = (names.get(one.st_ino, path.name) for one in (first, last))
+    series = _series(own, next_name)
+    pattern = re.compile(f"{series}({_PACKED})?" if series else rotated_names(path) + _PACKED)
     head = b"" if series or not by_top else _first_line(os.pread(earlier.fileno(), _TOP_BYTES, 0))
+    start = path.name if own.startswith(path.name) else ""
     found = [
         other
         for other, status in sorted(beside.items(), key=lambda item: item[1].st_mtime_ns)
         if first.st_mtime_ns < status.st_mtime_ns <= last.st_mtime_ns
         if status.st_ino not in seen_inodes
-        if pattern.fullmatch(other.name) or (head and _begins(other, head))
+        if not (is_packed(other) and other.with_suffix("") in beside)
+        if pattern.fullmatch(other.name) or (other.name.startswith(start) and _begins(other, head))
     ]
     # A file that is gone may have been packed just now.
     is_own_copy = found and not first.st_nlink and is_packed(found[0])
@@ -87,8 +90,10 @@ def _series(one: str, other: str) -> str:
         start, first, second = start + first[0], first[1:], second[1:]
     while first and second and first[-1] == second[-1]:
         end, first, second = first[-1] + end, first[:-1], second[:-1]
-    is_series = re.fullmatch(f"{_STAMP}+", "".join(first + second))
-    return f"{re.escape(start)}{_STAMP}+{re.escape(end)}" if is_series else ""
+    if not re.fullmatch(f"{_STAMP}+", "".join(first + second)):
+        return ""
+    shape = (f"{_STAMP}+" if part.isalnum() else re.escape(part) for part in first or second)
+    return re.escape(start) + "".join(shape) + re.escape(end)
 
 
 def _first_line(top: bytes) -> bytes:
@@ -97,5 +102,5 @@ def _first_line(top: bytes) -> bytes:
 
 def _begins(other: Path, line: bytes) -> bool:
     with contextlib.suppress(InputError):
-        return _first_line(read_bytes_up_to(other, _TOP_BYTES)) == line
+        return bool(line) and _first_line(read_bytes_up_to(other, _TOP_BYTES)) == line
     return False
