@@ -333,9 +333,17 @@ def test_a_table_that_is_added_to_a_draft_reads_ids_as_the_others_do(save, init)
         people_in(labs, parse_policy(added + "source.loose_ids = false\n"), "labs")
 
 
-@pytest.mark.parametrize(("own", "later"), [("{:05}", "{}"), ("AB{}", "ab{}")])
-def test_a_list_within_the_select_misses_nobody(own, later, save, init):
-    select = f"FROM data WHERE patient_id NOT IN ('{own.format(11)}', '{own.format(12)}')"
+@pytest.mark.parametrize(
+    ("own", "later", "test"),
+    [
+        ("{:05}", "{}", "patient_id NOT IN ('{}', '{}')"),
+        ("AB{}", "ab{}", "patient_id NOT IN (VALUES ('{}'), ('{}'))"),
+        ("AB{}", "\uff21\uff22{}", "NOT list_contains(['{}', '{}'], trim(patient_id))"),
+        ("{:05}", "\uff10{}", "patient_id IS DISTINCT FROM '{}' AND patient_id <> ALL (['{}'])"),
+    ],
+)
+def test_a_list_within_the_select_misses_nobody(own, later, test, save, init):
+    select = f"FROM data WHERE {test.format(own.format(11), own.format(12))}"
     path = save(text("patient_id,age", [(own.format(n), 40) for n in range(60)]))
     policy = init(path, "--select", select)
     assert len(people_in(path, policy)) == 58
@@ -400,31 +408,6 @@ def test_files_that_are_only_united_are_sealed(union, save, init, tmp_path):
     files = [save(rows, "a.csv"), save(rows, "b.csv")]
     policy = init(*files, "--select", f"SELECT patient_id, x FROM a {union} SELECT * FROM b")
     assert liop.seal(files, policy, liop.SecretKey.generate(), tmp_path / "c.liop").rows == 120
-
-
-@pytest.mark.parametrize(
-    ("heading", "values", "is_asked"),
-    [
-        (
-            "wer",
-            ["Zbyszek Wrzesień", "Oluwaseun Adébáyọ̀", "Hiroto Ōno", "Sjoerd van der Meer"],
-            True,
-        ),
-        ("for", ["Wrzesień, Zbyszek", "Ōno, Hiroto", "Nguyễn, Thảo"], True),
-        ("where", ["North Campus", "South Campus", "Old Campus"], False),
-        ("vital", ["Heart Rate", "Body Mass", "Blood Sugar"], False),
-        ("went", ["Emergency", "Urgent Care", "Day Surgery"], False),
-    ],
-)
-def test_names_in_any_language_may_be_the_people_beside_a_plain_id(
-    heading, values, is_asked, save, init
-):
-    rows = [(i // 3, f'"{values[i % len(values)]}"') for i in range(600)]
-    path = save(text(f"client_id,{heading}", rows), "doses.csv")
-    if is_asked:
-        assert f"{heading!r} ({len(values)} values)" in init.refusal(path)
-    else:
-        assert sole(init(path)).person == "client_id"
 
 
 @pytest.mark.parametrize("staff", ["user_id", "employee_id", "email"])

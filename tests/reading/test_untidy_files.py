@@ -299,6 +299,41 @@ def test_rows_that_a_sheet_hides_are_taken_only_by_a_flag(tmp_path, init):
     assert len(read(path, init(path, "--read-hidden-rows"))[0]["consent"]) == 40
 
 
+def hide_a_twin(sheet):
+    sheet.parent.copy_worksheet(sheet).sheet_state = "hidden"
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda sheet: sheet.cell(3, 2, '=IF(1=1,"no","yes")'), "formula in B3 was never worked"),
+        (lambda sheet: sheet.merge_cells("B3:B5"), "merges cells of rows 3 to 5"),
+        (hide_a_twin, "choose one with --sheet"),
+    ],
+)
+def test_a_sheet_that_shows_more_than_it_stores_is_refused(change, cause, tmp_path, init):
+    workbook, path = openpyxl.Workbook(), tmp_path / "people.xlsx"
+    for row in [("patient_id", "consent"), *((n, "yes" if n % 4 else "no") for n in range(40))]:
+        workbook.active.append(row)
+    choices = workbook.create_sheet("choices")
+    choices.append(["yes", "no"])
+    choices.sheet_state = "hidden"
+    workbook.save(path)
+    init(path)
+    change(workbook.active)
+    workbook.save(path)
+    assert cause in init.refusal(path)
+
+
+@pytest.mark.parametrize("row", ["{},north,3,", "{},,,", "P{},north,,"])
+@pytest.mark.parametrize("below", [0, 10])
+def test_rows_with_gaps_above_the_header_are_no_title(row, below, save, init):
+    header, rows = "patient_id,ward,cost,left", [row.format(n) for n in range(100, 140)]
+    policy = init(save("\n".join([header, *rows])), "--person=patient_id")
+    with pytest.raises(InputError, match="above its header looks like rows"):
+        read(save("\n".join([*rows[below:], header, *rows[:below]])), policy)
+
+
 def test_a_spreadsheet_whose_hidden_rows_cannot_be_told_needs_the_flag(tmp_path, init):
     cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
     rows = (f"<table:table-row>{cell.format(one)}</table:table-row>" for one in ("mrn", "M1", "M2"))

@@ -26,8 +26,7 @@ from liop.owner.drafting.told import Told
 from liop.owner.reading.database import Database
 from liop.owner.reading.opening import first_row, open_source, open_tables
 from liop.owner.reading.options import Data, SourceOptions
-from liop.owner.reading.selection import is_named
-from liop.owner.reading.source import Source, folded
+from liop.owner.reading.source import Source, folded, is_named
 from liop.owner.reading.spellings import LOSES_DIGITS, matches
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import ColumnType

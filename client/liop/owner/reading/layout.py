@@ -20,6 +20,7 @@ from liop_protocol.keys import digest
 NUMBER_OR_DATE = re.compile(r"[+-]?\.?\d[\d.,:/ TZeE+-]*")
 _DELIMITERS = ("\t", ";", ",", "|")
 _SAMPLE_ROWS = 200
+_MOST_TITLE_LINES = 2  # of those that are like rows with few values
 
 
 class Row(NamedTuple):
@@ -84,6 +85,7 @@ def find_layout(label: str, text: str, options: SourceOptions, wanted: Collectio
     width = _usual_width(rows)
     top = _title_rows(rows, keys, width) if options.skip_lines is None else 0
     header, sample = rows[top], rows[top + 1 :]
+    _refuse_rows_above(label, rows[:top], sample, width, options)
 
     has_header, known = options.header, _known(header, keys)
     if has_header is None and options.columns:
@@ -148,6 +150,23 @@ def _is_like_a_row(header: Row, rest: Sequence[Row], options: SourceOptions) -> 
         if not is_an_index:
             return all(own in blanks or NUMBER_OR_DATE.fullmatch(own) for own in above)
     return is_data(header, rest)
+
+
+def _refuse_rows_above(
+    label: str, above: Sequence[Row], below: Sequence[Row], width: int, options: SourceOptions
+) -> None:
+    """Sorting puts a header among the rows, and so does a writer that starts again."""
+    fitting = [row for row in above if len(row.cells) == width and not row.filled[0].endswith(":")]
+    alike = [
+        row
+        for row in fitting
+        if is_data(row, [*fitting, *below]) and _is_like_a_row(row, below or fitting, options)
+    ]
+    if len(alike) > _MOST_TITLE_LINES or any(2 * len(row.filled) > width for row in alike):
+        raise InputError(
+            f"{label}: what stands above its header looks like rows. Move the header to the top; "
+            "or, if that is a title, pass over it with --skip-lines"
+        )
 
 
 def _require_a_title(

@@ -1,7 +1,6 @@
 """A SELECT compares ids as they are written, so a list of who has opted out may miss people."""
 
 from collections.abc import Collection, Iterator, Mapping
-from itertools import product
 
 from liop.owner.drafting import names
 from liop.owner.reading.across_rows import Node, all_nodes, keeps_order, parsed
@@ -9,13 +8,14 @@ from liop.owner.reading.database import Database, literals
 from liop.owner.reading.options import Whose
 from liop.owner.reading.origins import traced
 from liop.owner.reading.selected_files import File, digest_of_select
-from liop.owner.reading.source import folded
+from liop.owner.reading.source import is_named
 from liop.owner.reading.spellings import as_loose_id
 from liop.owner.reading.unnamed_people import files_about_people, place_of
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import Column
 
 _Columns = Collection[tuple[File, int]]
+_Respelled = Mapping[tuple[File, int], str]
 
 
 def refuse_missed_matches(
@@ -27,24 +27,27 @@ def refuse_missed_matches(
     whose: Whose,
 ) -> None:
     """It must give the same rows when each id that it compares has one spelling in all files."""
-    _refuse_missed_literals(database, select, files)
-    if len(files) == 1 and keeps_order(select):
-        return
-    compared = _compared(database, select, files_about_people(files, whose))
-    groups = set(map(frozenset, [people.items(), *compared]))  # each costs a pass over its files
-    ids = {one for group in groups if _has_two_spellings(database, group) for one in group}
-    if not ids:
-        return
     readable = {name: column for name, column in dictionary.items() if not column.forbidden}
 
-    def rows(loose: _Columns) -> tuple[int, ...]:
+    def rows(respelled: _Respelled) -> tuple[int, ...]:
         for file in files:
-            file.show(database, loose_ids=[index for own, index in loose if own is file])
+            file.show(
+                database, respelled={n: sql for (own, n), sql in respelled.items() if own is file}
+            )
         found = digest_of_select(database, select, files, readable) or ()
         return found if readable else found[:1]
 
-    if rows(ids) not in (rows(set()), ()):
-        raise _missed(ids)
+    trials = [_as_written(database, select, files)]
+    if len(files) > 1 or not keeps_order(select):
+        compared = _compared(database, select, files_about_people(files, whose))
+        groups = set(
+            map(frozenset, [people.items(), *compared])
+        )  # each costs a pass over its files
+        ids = (one for group in groups if _has_two_spellings(database, group) for one in group)
+        trials.append({(file, n): as_loose_id(f"c{n}") for file, n in ids})
+    for respelled in filter(None, trials):
+        if rows(respelled) not in (rows({}), ()):
+            raise _missed(respelled)
 
 
 def _missed(columns: _Columns) -> InputError:
@@ -58,24 +61,25 @@ def _missed(columns: _Columns) -> InputError:
     )
 
 
-def _refuse_missed_literals(database: Database, select: str, files: list[File]) -> None:
-    """As in `WHERE patient_id NOT IN ('007')`, once an export has 7."""
-    for node in all_nodes(parsed(database, select)):
-        if node["type"] not in ("COMPARE_EQUAL", "COMPARE_NOTEQUAL", "COMPARE_IN"):
-            continue
-        sides = node.get("children") or [node["left"], node["right"]]
-        texts = [one["literal"]["text"] for one in sides if _is_text(one)]
-        compared = [one["column_names"][-1] for one in sides if one["type"] == "COLUMN_REF"]
-        for name, file in product(filter(_is_id, compared), files) if texts else ():
-            index = place_of(file, folded(name))
-            if index is None or file.kinds.get(index, "text") != "text":
+def _as_written(database: Database, select: str, files: list[File]) -> _Respelled:
+    """Ids as the SELECT spells them, as in `patient_id NOT IN ('007')` once an export has 7."""
+    texts = {one["literal"]["text"] for one in all_nodes(parsed(database, select)) if _is_text(one)}
+    listed = f"[{literals(sorted(texts))}]"
+    loose = f"list_transform({listed}, lambda id: {as_loose_id('id')})"
+    found = {}
+    for file in files if texts else ():
+        for index, name in enumerate(file.source.names):
+            is_text = file.kinds.get(index, "text") == "text"
+            if not (is_text and _is_id(name) and is_named(select, file.source, index)):
                 continue
+            cell = f"c{index}"
             if database.run(
-                f"WITH listed AS (SELECT unnest([{literals(texts)}]) AS id) "
-                f"SELECT 1 FROM {file.table} WHERE c{index} NOT IN (FROM listed) AND "
-                f"{as_loose_id(f'c{index}')} IN (SELECT {as_loose_id('id')} FROM listed) LIMIT 1"
+                f"SELECT 1 FROM {file.table} WHERE {cell} NOT IN (SELECT unnest({listed})) AND "
+                f"{as_loose_id(cell)} IN (SELECT unnest({loose})) LIMIT 1"
             ):
-                raise _missed({(file, index)})
+                written = f"{listed}[list_position({loose}, {as_loose_id(cell)})]"
+                found[file, index] = f"coalesce({written}, {cell})"
+    return found
 
 
 def _is_text(node: Node) -> bool:

@@ -1,7 +1,7 @@
 """The files as a SELECT sees them, and its runs over them."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from liop.owner.reading.database import Database, identifier
 from liop.owner.reading.options import SourceOptions
 from liop.owner.reading.source import Source, folded, typed_source
-from liop.owner.reading.spellings import LOSES_DIGITS, as_loose_id, matches, parsed
+from liop.owner.reading.spellings import LOSES_DIGITS, matches, parsed
 from liop_protocol import limits
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import Column, ColumnType
@@ -47,9 +47,12 @@ class File:
         retyped: bool = False,
         backwards: bool = False,
         where: str = "true",
-        loose_ids: Collection[int] = (),
+        respelled: Mapping[int, str] | None = None,
     ) -> None:
-        """Let the SELECT see the table, without the cells that raise `doubts`."""
+        """Let the SELECT see the table, without the cells that raise `doubts`.
+
+        `respelled` has SQL for the text of some columns.
+        """
         source = self.source
         own = {one.column: one.kind for one in doubts if one.file is self}
         kinds = self.kinds | own if retyped else self.kinds
@@ -59,7 +62,7 @@ class File:
             for index, (name, fitted) in enumerate(zip(names, source.names, strict=True))
         )
         changed = {n: f"CASE WHEN {self.fits(n, kind)} THEN c{n} END" for n, kind in own.items()}
-        changed |= {n: as_loose_id(f"c{n}") for n in loose_ids}
+        changed |= respelled or {}
         cells = ", ".join(f"{changed.get(n, f'c{n}')} AS c{n}" for n in range(len(names)))
         view = f"files.{identifier(self.name)}"
         # In a subquery, where no heading can be taken for one of the table's own names.

@@ -24,7 +24,7 @@ from liop.owner.reading.selected_files import (
     of_result,
     run_select,
 )
-from liop.owner.reading.source import Source, folded, typed_source
+from liop.owner.reading.source import Source, folded, is_named, typed_source
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import Column, ColumnType
 
@@ -183,10 +183,6 @@ def _doubts(database: Database, select: str, file: File, index: int) -> Iterator
             f"WHERE c{index} IS NOT NULL AND NOT ({file.fits(index, kind)})"
         )
         yield Doubt(file, index, kind, row)
-
-
-def is_named(select: str, source: Source, index: int) -> bool:
-    return folded(source.names[index]).replace('"', '""') in folded(select)
 
 
 def _may_be_few(database: Database, file: File, index: int, kind: ColumnType) -> bool:

@@ -211,3 +211,7 @@ def typed_source(database: Database, label: str, relation: str, options: SourceO
 def marked(number: str, options: SourceOptions) -> str:
     """SQL for a true number's text, with the decimal mark that the text around it has."""
     return f"replace({number}, '.', ',')" if options.decimal_comma else number
+
+
+def is_named(select: str, source: Source, index: int) -> bool:
+    return folded(source.names[index]).replace('"', '""') in folded(select)

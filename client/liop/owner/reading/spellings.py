@@ -110,10 +110,12 @@ def as_id(text: str, *, is_caseless: bool = True) -> str:
 def as_loose_id(text: str) -> str:
     """Two ids that agree in this may be one, which an export has spelled otherwise."""
     own = f"lower({as_id(text, is_caseless=False)})"
-    visible = rf"regexp_replace({own}, '\p{{Cf}}', '', 'g')"  # such as a space of no width
+    plain = f"translate({own}, '{_WIDE}', {literal(_NARROW)})"
+    visible = rf"regexp_replace({plain}, '\p{{Cf}}', '', 'g')"  # such as a space of no width
     own = f"CASE WHEN strlen({text}) = length({text}) THEN {own} ELSE {visible} END"
     shortened = rf"regexp_replace({own}, '^0+(\d+)(\.0)?$', '\1')"
-    return f"CASE WHEN prefix({text}, '0') THEN {shortened} ELSE {own} END"
+    may_be_padded = f"prefix({text}, '0') OR strlen({text}) > length({text})"
+    return f"CASE WHEN {may_be_padded} THEN {shortened} ELSE {own} END"
 
 
 class Guess(NamedTuple):
