@@ -200,6 +200,9 @@ def test_the_owner_is_asked_where_it_would():
     rows = [{"patient_id": f"P{n}", "cost": "1.234,5" if n == 7 else "12"} for n in range(90)]
     with pytest.raises(liop.InputError, match="one person decides whether a point marks thousands"):
         liop.draft_policy(rows)
+    rows[7]["cost"] = "5,0"
+    with pytest.raises(liop.InputError, match="one person decides whether a comma marks decimals"):
+        liop.draft_policy(rows)
 
 
 @pytest.mark.parametrize("strays", [0, 1, 40])

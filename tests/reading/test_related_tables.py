@@ -394,3 +394,26 @@ def test_a_way_to_the_people_that_only_the_rows_show_must_be_declared(
 def test_usual_names_need_no_flag_in_any_order_of_the_files(tables, files, init):
     one, other = (init(*files(dict(sorted(tables.items(), reverse=n)))) for n in (False, True))
     assert persons(one) == persons(other) and None in persons(one).values()
+
+
+def test_a_tables_own_ids_and_quantities_are_not_taken_for_people_or_keys(sealed):
+    policy = sealed(
+        {
+            "customers": ("cust_id,balance", 30, lambda i: (f"C{i}", 7 * i)),
+            "balances": ("cust_id,amount", 60, lambda i: (f"C{i // 2}", i)),
+            "sales": ("sale_id,invoice_no,cust_id", 60, lambda i: (i, f"N{i}", f"C{i // 2}")),
+            "returns": ("sale_id,cust_id", 20, lambda i: (i, f"C{i // 2}")),
+            "payments": ("invoice_no,amount", 90, lambda i: (f"N{i % 60}", i)),
+        }
+    )
+    assert {("sales", "sale_id"), ("returns", "sale_id")} <= key_columns(policy.dataset)
+    assert policy.columns["customers.balance"].type == "integer"
+    assert policy.tables["payments"].belongs_to == BelongsTo(table="sales", key="invoice_no")
+
+
+def test_the_only_person_of_a_table_does_not_choose_its_list(files, init):
+    drugs = {"drugs": ("name,mg", 6, lambda i: ("abcdef"[i] * 5, i))}
+    paths = files(PATIENTS | drugs | {"reactions": ("patient_id,taken", 1, lambda i: (3, "bbbbb"))})
+    assert "one person decides whether reactions.taken joins" in init.refusal(
+        *paths, "--public=drugs"
+    )

@@ -46,6 +46,7 @@ class Cells:
         self.database, self.source = database, source
         self.table, self.values = table, f"{table}_values"
         self.rows = source.store_text(database, table)
+        self.is_one_of_several = False  # private tables
         self.indexes = range(len(source.names))
         self._shares: dict[tuple[str, str], dict[int, Share]] = {}
         self._commonest: dict[str, dict[int, dict[str, int]]] = {}

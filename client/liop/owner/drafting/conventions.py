@@ -128,11 +128,18 @@ def doubts_about_conventions(crowds: Sequence[Crowd], told: Told) -> Iterator[st
                 f"what marks decimals in {_column(*place)}. Say which with {_NUMBER_FLAGS}"
             ),
         )
-        # It concerns even a column that nobody else has filled, since 1.500 may be fed later.
+        # These concern even a column that nobody else has filled, since 1.500 may be fed later.
         yield from questions(
-            lambda: {"": (_number_style(crowds) or _PLAIN).thousands == "."},
-            lambda _: f"whether a point marks thousands. Say which with {_NUMBER_FLAGS}",
+            partial(_marks, crowds), lambda mark: f"whether {mark}. Say which with {_NUMBER_FLAGS}"
         )
+
+
+def _marks(crowds: Sequence[Crowd]) -> dict[str, bool]:
+    style = _number_style(crowds) or _PLAIN
+    return {
+        "a point marks thousands": style.thousands == ".",
+        "a comma marks decimals": style.decimal_mark == ",",
+    }
 
 
 def _doubts_about_column(crowd: Crowd, index: int, told: Told) -> Iterator[str]:

@@ -223,8 +223,8 @@ class Crowd:
         )
 
     def _figures(self, totals: Sequence[float], most: Sequence[int], query: str = "") -> Figures:
-        # Without them there are no rows, and so no draft, unless this is only a SELECT's list.
-        if self._size[0] == 1 and not self.source.may_be_empty:
+        # Without them the whole dataset has no rows, and so no draft.
+        if self._size[0] == 1 and not (self.source.may_be_empty or self.cells.is_one_of_several):
             return Figures(totals, (0,) * len(totals))
         return Figures(totals, most, (self._run, query) if query else None)
 

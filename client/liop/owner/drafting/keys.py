@@ -16,6 +16,7 @@ from liop.owner.drafting.references import (
     Reference,
     compared,
     holds_people,
+    is_named_for,
     is_one_persons,
     is_value_of,
     own_keys,
@@ -60,7 +61,7 @@ def mark_others(
     for place in places(own.table):
         if place.column in (own.person, *own.lookups, *own.keys) or place in told:
             continue
-        if names.ends_like_key(place.stem) and any(_refers(place, one) for one in persons):
+        if names.ends_like_key(place.stem) and any(is_named_for(place, n) for n in persons):
             own.others.add(place.column)
         elif not names.is_identifier(place.name) and any(holds_people(place, n) for n in persons):
             asked.append(
@@ -76,9 +77,9 @@ def mark_keys(found: Mapping[str, TableRelation], told: Collection[ColumnPlace])
 
     def choose(place: ColumnPlace) -> dict[ColumnPlace, bool]:
         crowd = found[place.table.name].crowd
-        may_be = _is_named_as_key(place) or (
-            crowd.part(place.column, _IS_MEASURED) < 0.5 and crowd.part(place.column) > 0.5
-        )
+        # `salary` beside a table of salaries is a quantity.
+        looks = f"NOT {_IS_MEASURED}" if names.ends_like_key(place.stem) else _IS_WORD
+        may_be = _is_named_as_key(place) or crowd.part(place.column, looks) > 0.5
         return {place: may_be and is_one_persons(crowd, place.column)}
 
     undecided = [
@@ -92,10 +93,6 @@ def mark_keys(found: Mapping[str, TableRelation], told: Collection[ColumnPlace])
     ask(one for place in undecided for one in questions(partial(choose, place), _key_in_doubt))
     for place in [place for place in undecided if choose(place)[place]]:
         found[place.table.name].keys.add(place.column)
-
-
-def _refers(place: ColumnPlace, key: ColumnPlace) -> int:
-    return names.refers_to(place.stem, key.stem, key.table.name)
 
 
 def _is_named_as_key(place: ColumnPlace) -> bool:
@@ -119,7 +116,8 @@ def possible_lookups(table: Opened, public: Sequence[Opened]) -> list[Reference]
         for target in targets
         for source in places(table)
         if not (names.is_unnamed(source.name) or names.is_unnamed(target.name))
-        if (likeness := _refers(source, target)) or seems_telling(target)
+        if (likeness := names.refers_to(source.stem, target.stem, target.table.name))
+        or seems_telling(target)
     )
     return [one for one in found if one.likeness or one.rows]
 

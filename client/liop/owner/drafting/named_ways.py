@@ -41,17 +41,26 @@ def named_ways(columns: Mapping[str, Sequence[str]], told: Iterable[Way]) -> dic
         if table not in ways and (person := _person(own, anchors)):
             ways[table] = Way(person)
     reached = {table for table, way in ways.items() if way.target is None}
-    while True:
-        keys = [
-            key for name in tables if name in reached for key in _keys(tables[name], ways[name])
-        ]
-        for table, own in tables.items():
-            if table not in ways and (link := _link(own, keys)):
-                ways[table] = link
-        nearest = {name for name, way in ways.items() if way.target and way.target.table in reached}
-        if nearest <= reached:
-            return ways
-        reached |= nearest
+    for is_loose in (False, True):
+        while nearest := _linked(tables, ways, reached, is_loose) - reached:
+            reached |= nearest
+    return ways
+
+
+def _linked(
+    tables: Mapping[str, list[Heading]], ways: dict[str, Way], reached: set[str], is_loose: bool
+) -> set[str]:
+    """Adds to `ways` the links to the tables that have been reached, and returns who has one."""
+    keys = [
+        key
+        for name in tables
+        if name in reached
+        for key in _keys(tables[name], ways[name], is_loose)
+    ]
+    for table, own in tables.items():
+        if table not in ways and (link := _link(own, keys)):
+            ways[table] = link
+    return {name for name, way in ways.items() if way.target and way.target.table in reached}
 
 
 def _anchor(tables: Mapping[str, list[Heading]], linked: Mapping[str, Way]) -> list[Heading]:
@@ -94,8 +103,8 @@ def _is_own_key(one: Heading) -> bool:
     return names.is_named_after(one.stem, one.table)
 
 
-def _keys(own: list[Heading], way: Way) -> list[Heading]:
-    """Those that may name a row, the likeliest first."""
+def _keys(own: list[Heading], way: Way, is_loose: bool) -> list[Heading]:
+    """Those that may name a row, the likeliest first. If loose, however unlikely."""
     keys = [one for one in own if names.may_be_key(one.stem) or one == own[0]]
     keys += [one for one in own if names.is_code(one.stem) and one not in keys]
     plain = [one for one in keys if one.stem in _PLAIN_KEYS]
@@ -107,16 +116,18 @@ def _keys(own: list[Heading], way: Way) -> list[Heading]:
         if one != way.column and one not in plain
         if not (names.is_row_number(one.stem) or names.is_setting(one.stem))
     ]
-    return plain + (named or others[:1])
+    return plain + (named or others[:1]) + others * is_loose
 
 
 def _link(own: list[Heading], keys: Sequence[Heading]) -> Way | None:
     def likeness(way: Way) -> tuple[int, bool]:
         (_, name, stem), key = way.column, way.target or way.column
         found = names.refers_to(stem, key.stem, key.table)
-        is_loose = found == 1 and not names.ends_like_key(stem)
+        is_short = key.stem in _PLAIN_KEYS and names.is_named_after(stem, key.table)
+        found = max(found, is_short)  # as `cust_id` is for `customers.id`
+        is_vague = found == 1 and not names.ends_like_key(stem)
         is_nameless = names.is_unnamed(name) or names.is_row_number(stem)
-        return found * (not (is_loose or is_nameless)), stem == key.stem
+        return found * (not (is_vague or is_nameless)), stem == key.stem
 
     ways = [Way(column, key) for key in keys for column in own]
     return max((way for way in ways if likeness(way)[0]), key=likeness, default=None)

@@ -58,7 +58,8 @@ _KINDS = (
     "type|kind|status|state|stage|step|event|action|activity|reason|outcome|result|mode|method|"
     "measure(ment)?|metric|vital|sign|service|condition|title|topic|description|channel|source|"
     "device|platform|os|app|feature|screen|url|path|query|tag|genre|language|currency|level|tier|"
-    "priority|rating|segment|variant|group|project|task|shift|role|team|colou?r|size|unit|(week)?day"
+    "priority|rating|segment|variant|group|project|task|shift|role|team|colou?r|size|unit|(week)?day|"
+    "referr?er|locale|medium|endpoint|direction|set|mood|meal|sentiment|payment|version|domain"
 )
 _BIRTH = (
     r"(.* )?(dob|d o b|born|b ?day|bdate)( .*)?|.*(birth|brth|geb(urt|oor|oren| dat)|naiss|nacim|"

@@ -17,9 +17,6 @@ _TOKEN = (
     + r" AND regexp_matches(cell, '\d') AND NOT "
     + matches("cell", r"(19|20)\d\d[-/_]?\pL*\d?\d?|\d\d?[-/]\d\d?|(\pL{3}|\d\d?)[-/ ](19|20)\d\d")
 )
-_FULL_NAME = matches(
-    "cell", r"\p{Lu}[\pL\pM'\x{2019}.-]*,?( \p{Ll}{2,3})*( \p{Lu}[\pL\pM'\x{2019}.-]*){1,3}"
-)
 # A scale, or a list of kinds, seldom has more values than this.
 _FEW_VALUES = 12
 _MOST_LISTED = 12
@@ -58,10 +55,9 @@ def has_rival(
 
 
 def _is_somebody_elses(cells: Cells, person: int, index: int) -> bool:
-    """Many people share a surname, a town or a birthday, but nobody has several."""
+    """Many people share a surname or a birthday, but nobody has several."""
     name = cells.source.names[index]
     is_name = names.is_part_of_name(name) and names.is_identifier(name)
-    is_name = is_name or _is_written_like_names(cells, index)
     if not (is_name or identifiers.is_named_birth_date(cells, index)):
         return False
     people, others, pairs = cells.pairs(person, index)
@@ -78,16 +74,14 @@ def may_be_staff(cells: Cells, person: int, ignored: Collection[int]) -> list[in
         if index in ignored or names.is_about_things(name) or not words.is_most:
             continue
         people, others, pairs = cells.pairs(person, index)
-        is_flag = cells.share(index, IS_FLAG).is_all
-        found += [index] * (pairs > max(people, others) * 1.1 and not is_flag)
+        found += [index] * (pairs > max(people, others) * 1.1 and others > 2)
     return found
 
 
 def whose_rows(cells: Cells, table_name: str, public: Collection[int] = ()) -> str:
     """The question for the owner."""
     columns = _candidates(cells, public)
-    others = [n for n in cells.indexes if _is_written_like_names(cells, n)]
-    others += [n for person in columns for n in may_be_staff(cells, person, public)]
+    others = [n for person in columns for n in may_be_staff(cells, person, public)]
     columns = list(dict.fromkeys([*columns, *others]))
     columns.sort(key=lambda index: not plainly_names_people(cells, index, table_name))
     listed = ", ".join(
@@ -162,21 +156,6 @@ def _says_it_identifies(cells: Cells, index: int) -> bool:
         or cells.share(index, identifiers.LOOKS_PERSONAL).values > 1
         or identifiers.holds_personal_names(cells, index)
     )
-
-
-def _is_written_like_names(cells: Cells, index: int) -> bool:
-    """In any language that has capitals."""
-    full = cells.share(index, _FULL_NAME)
-    if names.is_about_things(cells.source.names[index]):
-        return False
-    if full.values < max(0.9 * cells.share(index).values, 3):
-        return False
-    # As in North Campus and South Campus, which have a word in common.
-    (recurring,) = cells.database.row(
-        "SELECT max(n) FROM (SELECT count(*) AS n FROM (SELECT unnest(split(cell, ' ')) AS word "
-        f"FROM {cells.values} WHERE col = {index}) WHERE NOT suffix(word, '.') GROUP BY word)"
-    )
-    return bool(recurring <= full.values / 2)
 
 
 def _is_named_like_id(cells: Cells, index: int) -> bool:

@@ -156,9 +156,20 @@ def holds_values_of(source: ColumnPlace, target: ColumnPlace) -> bool:
     return bool(is_hinted or not is_from_one) and compared(source, target).part >= TELLING_PART
 
 
+def is_named_for(source: ColumnPlace, person: ColumnPlace) -> bool:
+    """`order_id` is not named for `orders.cust_id`."""
+    if names.is_table_of_people(person.table.name) and names.refers_to(
+        source.stem, "id", person.table.name
+    ):
+        return True
+    return not names.is_any_tables_key(person.stem) and f" {source.stem}".endswith(
+        f" {person.stem}"
+    )
+
+
 def holds_people(source: ColumnPlace, person: ColumnPlace) -> bool:
     """Any two columns of small numbers have values in common, so there the name must hint at it."""
-    if names.refers_to(source.stem, person.stem, person.table.name):
+    if is_named_for(source, person):
         return not source.is_flag and compared(source, person).part > 0.5
     return not source.is_numeric and seems_telling(person) and compared(source, person).part >= MOST
 

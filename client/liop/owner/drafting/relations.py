@@ -40,6 +40,9 @@ _FLAGS = (
 def relate(
     private: Mapping[str, Opened], public: Sequence[Opened], told: Told
 ) -> dict[str, TableRelation]:
+    for table in private.values():
+        for cells in (table.cells, *table.files.values()):
+            cells.is_one_of_several = len(private) > 1
     possible = {name: possible_lookups(table, public) for name, table in private.items()}
     found = {
         name: TableRelation(table, lookups=_likely_lookups(table, possible[name]))

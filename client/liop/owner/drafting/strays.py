@@ -40,9 +40,9 @@ def _own_column(table: "Opened", crowd: Crowd, index: int) -> str:
     if folded(cells.source.headings[index]) in optional:
         is_theirs = crowd.holders(index) < 2
     else:
-        shows = names.is_unnamed(name) or table.types[index].kind != as_if_empty
-        is_sparse = 0 < filled < cells.rows and crowd.people > _FEW_PEOPLE
-        is_theirs = shows and is_sparse and crowd.holders(index) == 1
+        is_typed = table.types[index].kind != as_if_empty and crowd.people > _FEW_PEOPLE
+        shows = names.is_unnamed(name) or is_typed
+        is_theirs = shows and 0 < filled < cells.rows and crowd.holders(index) == 1
     return is_theirs * (
         f"{cells.source.label}: at most one person has a value under {name!r}, and a column's "
         f"name and type are public. Remove it, or give --type '{name}=TYPE' if you would have "
