@@ -280,3 +280,18 @@ def test_a_hidden_type_decides_no_other_columns_tier(tmp_path):
     alone = without_noise(tmp_path, tables, {}, **flags)
     assert alone
     assert without_noise(tmp_path, tables, {"visits": [[EXTRA, "2004-01-11", 5]]}, **flags) == alone
+
+
+@pytest.mark.parametrize("before_time", [" ", "\t", "\v"])
+def test_one_person_does_not_choose_the_order_of_others_days_and_months(before_time, tmp_path):
+    tables = {"visits": table("patient_id seen", lambda n: [f"02/02/2022{before_time}10:30"])}
+    assert without_noise(tmp_path, tables, {"visits": [[EXTRA, "13/02/2022"]] * 99}) is None
+
+
+def test_an_empty_column_is_the_same_with_one_persons_cell(tmp_path):
+    tables = {"visits": table("patient_id date_of_note", lambda n: [""])}
+    assert without_noise(tmp_path, tables, {"visits": [[EXTRA, "2024-03-05 10:30"]]}) is None
+    tables["visits"] = [["patient_id", "age", ""], *([f"P{n}", n, ""] for n in range(PEOPLE))]
+    flags = {"types": {"column3": "integer"}}
+    found = without_noise(tmp_path, tables, {}, **flags)
+    assert found and found == without_noise(tmp_path, tables, {"visits": [[EXTRA, 3, 7]]}, **flags)

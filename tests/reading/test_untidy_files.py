@@ -334,6 +334,18 @@ def test_rows_with_gaps_above_the_header_are_no_title(row, below, save, init):
         read(save("\n".join([*rows[below:], header, *rows[:below]])), policy)
 
 
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("jsmith,hiv\n" + "".join(f"kpatel{n},flu\n" for n in range(50)), "a header or data"),
+        ("jsmith,hiv,retired\n" + "kpatel,flu,12\n" * 50, "a header or data"),
+        ("who,\n" + "".join(f"P{n},\n" for n in range(50)) + "P50,7\n", "looks like rows"),
+    ],
+)
+def test_a_person_with_rare_values_does_not_pass_for_the_header(content, cause, save, init):
+    assert cause in init.refusal(save(content), "--each-row-is-one-person")
+
+
 def test_a_spreadsheet_whose_hidden_rows_cannot_be_told_needs_the_flag(tmp_path, init):
     cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
     rows = (f"<table:table-row>{cell.format(one)}</table:table-row>" for one in ("mrn", "M1", "M2"))

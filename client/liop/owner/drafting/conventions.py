@@ -38,7 +38,8 @@ _QUANTITY = (
     r" ?([\pL%°\p{Sc}][^\s\d]{0,11}[23]?)?$"
 )
 _DATE_FORMATS = ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y")
-_DAY_AND_MONTH = matches("cell", r"\d\d?[./-]\d\d?[./-]\d{4}( .*)?")
+# All that those formats may read, which takes any white space before a time.
+_DAY_AND_MONTH = matches("cell", r"[\s\v]*\d\d?[./-]\d\d?[./-]\d{4}([\s\v](?s:.*))?")
 _IS_TYPED = (
     f"digits IS NOT NULL OR {NEARLY_DATE} OR lower(cell) IN ('true', 'false', 'yes', 'no') "
     r"OR regexp_matches(cell, '^[-+(<>=~≤≥]* ?\d')"

@@ -107,8 +107,10 @@ def _differs_from_rows(first: Row, rest: Sequence[Row]) -> bool:
     if any(names.is_amount(word) or names.is_time(word) for word in words):
         return True
     pairs = [pair for row in rest for pair in zip(first.cells, row.cells, strict=False)]
-    if all(re.fullmatch(r"[a-z_]+", cell) for cell in first.cells):  # as programs write headers
-        return all(cell != below for cell, below in pairs)
+    # As programs write headers, and as one person's login and rare values may be written.
+    if all(re.fullmatch(r"[a-z_]+", cell) for cell in first.cells):
+        is_heading = any(map(names.is_usual_heading, first.cells))
+        return is_heading and all(cell != below for cell, below in pairs)
     return all(_shape(cell) != _shape(below) for cell, below in pairs if cell not in words)
 
 

@@ -61,6 +61,7 @@ _KINDS = (
     "priority|rating|segment|variant|group|project|task|shift|role|team|colou?r|size|unit|(week)?day|"
     "referr?er|locale|medium|endpoint|direction|set|mood|meal|sentiment|payment|version|domain"
 )
+_MEASURES = "value|score|reading|load|rate|temp(erature)?|height|qty|quantity"
 _BIRTH = (
     r"(.* )?(dob|d o b|born|b ?day|bdate)( .*)?|.*(birth|brth|geb(urt|oor|oren| dat)|naiss|nacim|"
     r"nasc|urodz|f[oø]dsel|födelse|рожден|出生|生年月日|생년월일).*"
@@ -235,6 +236,12 @@ def is_blood_pressure(name: str) -> bool:
 
 def is_amount(name: str) -> bool:
     return _is(_AMOUNT, name)
+
+
+def is_usual_heading(name: str) -> bool:
+    """Less plainly than a familiar one, since it may be a value too."""
+    is_listed = _is(rf"(.* )?({_MEASURES}|room|floor|label|\w)", name)
+    return is_listed or is_about_things(name) or is_identifier(name) or is_role(name)
 
 
 def is_familiar(name: str) -> bool:

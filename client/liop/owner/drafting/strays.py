@@ -33,15 +33,13 @@ def _own_column(table: "Opened", crowd: Crowd, index: int) -> str:
     if cells.source.own(table.told_types, index):
         return ""
     optional = {folded(n) for one in table.files.values() for n in one.source.optional_keys or ()}
-    filled, as_if_empty = (
-        cells.share(index).rows,
-        "timestamp" if names.is_time_of_event(name) else "text",
-    )
+    filled = cells.share(index).rows
     if folded(cells.source.headings[index]) in optional:
         is_theirs = crowd.holders(index) < 2
     else:
-        is_typed = table.types[index].kind != as_if_empty and crowd.people > _FEW_PEOPLE
-        shows = names.is_unnamed(name) or is_typed
+        # An empty column is text, unless it is named for a time.
+        is_typed = table.types[index].kind != "text" or names.is_time_of_event(name)
+        shows = names.is_unnamed(name) or (is_typed and crowd.people > _FEW_PEOPLE)
         is_theirs = shows and 0 < filled < cells.rows and crowd.holders(index) == 1
     return is_theirs * (
         f"{cells.source.label}: at most one person has a value under {name!r}, and a column's "

@@ -159,7 +159,9 @@ def understand_columns(
     columns = []
     for index, column in enumerate(map(understand, cells.indexes)):
         told = cells.source.own(table.told_types, index)
-        is_blank = names.is_unnamed(cells.source.names[index]) and not cells.share(index).rows
+        is_blank = names.is_unnamed(cells.source.names[index]) and not (
+            told or cells.share(index).rows
+        )
         note = column.note or ("" if told or column.identifies else _rests_on_few(table, index))
         columns.append(
             dataclasses.replace(column, note=note, is_told=told == "category", is_dropped=is_blank)

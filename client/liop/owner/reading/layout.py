@@ -20,7 +20,8 @@ from liop_protocol.keys import digest
 NUMBER_OR_DATE = re.compile(r"[+-]?\.?\d[\d.,:/ TZeE+-]*")
 _DELIMITERS = ("\t", ";", ",", "|")
 _SAMPLE_ROWS = 200
-_MOST_TITLE_LINES = 2  # of those that are like rows with few values
+# Of a title's lines that are as wide as the table, and of those that are like rows with gaps.
+_MOST_TITLE_LINES, _MOST_SPARSE_LINES = 20, 2
 
 
 class Row(NamedTuple):
@@ -162,7 +163,8 @@ def _refuse_rows_above(
         for row in fitting
         if is_data(row, [*fitting, *below]) and _is_like_a_row(row, below or fitting, options)
     ]
-    if len(alike) > _MOST_TITLE_LINES or any(2 * len(row.filled) > width for row in alike):
+    is_long = len(fitting) > _MOST_TITLE_LINES or len(alike) > _MOST_SPARSE_LINES
+    if is_long or any(2 * len(row.filled) > width for row in alike):
         raise InputError(
             f"{label}: what stands above its header looks like rows. Move the header to the top; "
             "or, if that is a title, pass over it with --skip-lines"
