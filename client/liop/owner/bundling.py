@@ -18,6 +18,7 @@ from liop_protocol.errors import InputError
 from liop_protocol.keys import digest, labelled
 from liop_protocol.stored import bundle
 from liop_protocol.stored.bundle import DynamoTable, Header, Secrets, WrappedKey
+from liop_protocol.stored.dictionary import Column
 from liop_protocol.stored.manifest import Manifest
 from liop_protocol.stored.policy import Capability, Draft, Policy
 from liop_protocol.stored.table import Table, arrays, has_strings
@@ -52,12 +53,26 @@ class SealedBundle:
 
 
 def as_sealed(policy: Policy) -> Policy:
-    """Without what speaks of the owner's machine."""
+    """Without what speaks of the owner's machine, or of the values in a forbidden column."""
+    tables = {
+        name: replace(
+            spec, columns={field: _public_part(one) for field, one in spec.columns.items()}
+        )
+        for name, spec in policy.tables.items()
+    }
     pathless = {
         name: Capability(description=capability.description)
         for name, capability in policy.capabilities.items()
     }
-    return replace(policy, source={}, table_sources={}, capabilities=pathless)
+    dataset = replace(policy.dataset, tables=tables)
+    return replace(policy, dataset=dataset, source={}, table_sources={}, capabilities=pathless)
+
+
+def _public_part(column: Column) -> Column:
+    """An owner who forbids a drafted column may leave its list or its range in the file."""
+    if not column.forbidden:
+        return column
+    return replace(column, values=(), min=None, max=None, typical=None)
 
 
 def seal_bundle(

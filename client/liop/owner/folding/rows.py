@@ -35,7 +35,7 @@ def texts_kept(policy: Policy, table: str) -> list[str]:
 def encoding_of(spec: TableSpec) -> object:
     """Equal for two tables that encode the same file alike."""
     columns = {
-        name: (column.type, column.forbidden, column.labels, column.max_bytes)
+        name: (column.type, column.forbidden or column.labels, column.max_bytes)
         for name, column in spec.columns.items()
     }
     return columns, spec.person, spec.belongs_to
