@@ -295,3 +295,16 @@ def test_an_empty_column_is_the_same_with_one_persons_cell(tmp_path):
     flags = {"types": {"column3": "integer"}}
     found = without_noise(tmp_path, tables, {}, **flags)
     assert found and found == without_noise(tmp_path, tables, {"visits": [[EXTRA, 3, 7]]}, **flags)
+
+
+def test_a_blank_column_changes_no_other_columns_name(tmp_path):
+    tables = {
+        "visits": table("patient_id id", lambda n: [f"V{n}"]),
+        "labs": table("l_patient_id l_visit", lambda n: [f"V{n}"]),
+    }
+    found = without_noise(tmp_path, tables, {}, person=["visits.patient_id", "l_patient_id"])
+    assert found["labs"][-1]["l_visit"] == ("forbidden", True)
+    tables["labs"] = [[*row, ""] for row in tables["labs"]]
+    assert found == without_noise(
+        tmp_path, tables, {}, person=["visits.patient_id", "l_patient_id"]
+    )

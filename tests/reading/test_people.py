@@ -446,3 +446,23 @@ def test_nor_is_such_a_filter_missed_under_another_name(filtered, repeated):
         )
     with pytest.raises(InputError, match=f"the `select` of {filtered} may leave people out"):
         require_filters_shared(parse_policy(policy))
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [("customer_id,recipient", "moreau novak"), ("member_id,given_to", "2 3"), ("uid,wer", "a b")],
+)
+def test_nor_is_anybody_whose_rows_may_be_for_another(header, cells, save, init):
+    rows = [(f"U{n // 4}", cells.split()[n % 2]) for n in range(400)]
+    assert f"{header.split(',')[1]!r} (2 values)" in init.refusal(save(text(header, rows)))
+
+
+def test_a_column_that_is_forbidden_by_hand_shows_no_list_and_no_range(save, tmp_path):
+    policy = parse_policy(
+        '[dataset]\nname = "d"\n[tools.analyze]\nmode = "screened"\n[columns]\n'
+        'who = { type = "category", tier = "forbidden", values = ["moreau"] }\n'
+        'born = { type = "date", tier = "forbidden", min = 1931-07-09, max = 1999-01-01 }\n'
+    )
+    path = save("who,born\nmoreau,1931-07-09\n")
+    liop.seal(path, policy, liop.SecretKey.generate(), bundle := tmp_path / "bundle")
+    assert re.findall(rb"born|moreau|1931-07", bundle.read_bytes()) == [b"born"]

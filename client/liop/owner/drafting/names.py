@@ -111,11 +111,15 @@ def is_table_of_people(table_name: str) -> bool:
 
 
 def stems(names: Sequence[str]) -> list[str]:
-    """A table's column names as words, without a short prefix that all have, as in `o_custkey`."""
-    words = [_words(name) for name in names]
-    parts = [one.partition(" ") for one in words]
-    has_prefix = len({first for first, _, _ in parts}) == 1 < len(names) and len(parts[0][0]) <= 3
-    return [rest for _, _, rest in parts] if has_prefix and all(p[2] for p in parts) else words
+    """A table's column names as words, without a short prefix that all have, as in `o_custkey`.
+
+    A column with no heading has no say, since one person's blank cell can make one.
+    """
+    parts = [_words(name).partition(" ") for name in names if not is_unnamed(name)]
+    prefixes = {first for first, _, _ in parts}
+    has_prefix = len(prefixes) == 1 < len(parts) and len(parts[0][0]) <= 3
+    prefix = f"{parts[0][0]} " if has_prefix and all(rest for _, _, rest in parts) else ""
+    return [_words(name).removeprefix(prefix) for name in names]
 
 
 def may_be_key(stem: str) -> bool:
@@ -160,6 +164,12 @@ def is_about_things(name: str) -> bool:
     """Its words name no person."""
     is_kind = _is(rf"(.* )?({_KINDS})( name)?", name)
     return is_kind or is_setting(name) or is_code(name) or is_period(name) or is_free_text(name)
+
+
+def may_be_party(name: str) -> bool:
+    """As `given_to`, `recipient` and `tenant` may be."""
+    is_named = _is(r"(.* )?(to|for|by|whom?|\w{3,}(ient|ee)|\w{2,}(ant|ident))", name)
+    return is_named and not (is_about_things(name) or is_time(name) or is_amount(name))
 
 
 def may_be_staff(name: str) -> bool:

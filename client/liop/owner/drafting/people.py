@@ -64,24 +64,25 @@ def _is_somebody_elses(cells: Cells, person: int, index: int) -> bool:
     return pairs > max(people, others) * 1.1
 
 
-def may_be_staff(cells: Cells, person: int, ignored: Collection[int]) -> list[int]:
-    """A `user_id` may say who made the entry. These unfamiliar words may say for whom."""
-    if not names.may_be_staff(cells.source.names[person]):
-        return []
-    found = []
+def possible_subjects(cells: Cells, person: int, ignored: Collection[int]) -> list[int]:
+    """The `person` may only have made the entries. These columns may say for whom."""
+    may_be_staff, found = names.may_be_staff(cells.source.names[person]), []
     for index, name in enumerate(cells.source.names):
-        words = cells.share(index, f"NOT {HAS_DIGIT}")
-        if index in ignored or names.is_about_things(name) or not words.is_most:
-            continue
-        people, others, pairs = cells.pairs(person, index)
-        found += [index] * (pairs > max(people, others) * 1.1 and others > 2)
+        is_words = cells.share(index, f"NOT {HAS_DIGIT}").is_most
+        is_party = names.may_be_party(name)
+        may_be = is_party or (may_be_staff and is_words and not names.is_about_things(name))
+        is_flag = cells.share(index, f"{IS_FLAG} OR lower(value) IN ('y', 'n')").is_all
+        is_label = is_words or cells.share(index, "is_whole AND moment IS NULL").is_most
+        if may_be and is_label and not is_flag and index not in ignored:
+            people, others, pairs = cells.pairs(person, index)
+            found += [index] * (pairs > max(people, others) * 1.1)
     return found
 
 
 def whose_rows(cells: Cells, table_name: str, public: Collection[int] = ()) -> str:
     """The question for the owner."""
     columns = _candidates(cells, public)
-    others = [n for person in columns for n in may_be_staff(cells, person, public)]
+    others = [n for person in columns for n in possible_subjects(cells, person, public)]
     columns = list(dict.fromkeys([*columns, *others]))
     columns.sort(key=lambda index: not plainly_names_people(cells, index, table_name))
     listed = ", ".join(

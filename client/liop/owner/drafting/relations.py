@@ -228,7 +228,7 @@ def _anchor(
         doubtful += [
             table
             for table, person in plain
-            if people.may_be_staff(table.cells, person, found[table.name].lookups)
+            if people.possible_subjects(table.cells, person, found[table.name].lookups)
         ]
     if plain and not doubtful:
         return max(plain, key=lambda place: place.table.cells.share(place.column).values)
