@@ -1,7 +1,4 @@
-"""Exact counts of people, each of which one person moves by at most noise.PERSON in length.
-
-What a person adds depends on that person's rows alone.
-"""
+"""Exact counts of people, each of which one person moves by at most noise.PERSON in length."""
 
 import math
 from typing import Any
