@@ -425,7 +425,7 @@ def test_whoever_may_have_made_the_entries_is_not_taken_for_their_people(staff, 
     [
         ("baseline", "FROM baseline WHERE agreed = 'yes'"),
         ("baseline", "FROM baseline WHERE patient_id <> 'P1'"),
-        ("visits", "FROM visits WHERE NOT opted_out"),
+        ("visits", "FROM visits WHERE agreed"),
     ],
 )
 def test_nor_is_such_a_filter_missed_under_another_name(filtered, repeated):
@@ -466,3 +466,15 @@ def test_a_column_that_is_forbidden_by_hand_shows_no_list_and_no_range(save, tmp
     path = save("who,born\nmoreau,1931-07-09\n")
     liop.seal(path, policy, liop.SecretKey.generate(), bundle := tmp_path / "bundle")
     assert re.findall(rb"born|moreau|1931-07", bundle.read_bytes()) == [b"born"]
+
+
+@pytest.mark.parametrize("spell", ["P{:05}".format, "u{}@example.org".format, "x".__mul__])
+def test_a_list_without_a_header_does_not_lose_its_first_person(spell, save, init):
+    path = save(text("patient_id,age", [(spell(n), 40) for n in range(1, 60)]), "patients.csv")
+    listed = save("".join(f"{spell(n)}\n" for n in (7, 8, 9)), "optout.csv")
+    select = "FROM patients WHERE patient_id NOT IN (FROM optout)"
+    policy = replace(init(path), source={"select": select})
+    with pytest.raises(InputError, match="optout.csv: its first line could be a header or data"):
+        read_table([path, listed], policy, pseudonym_key=bytes(32))
+    listed.write_text("patient_id\n" + listed.read_text())
+    assert read_table([path, listed], policy, pseudonym_key=bytes(32))[0].rows == 56

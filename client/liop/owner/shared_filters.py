@@ -1,14 +1,12 @@
-"""A filter on the table of people, such as one on consent, does not reach the other tables."""
+"""A filter on one table, such as one on consent, does not reach the other tables."""
 
 import re
 
-from liop.owner.drafting import names
 from liop.owner.reading import stored_options
 from liop_protocol.errors import InputError
 from liop_protocol.stored.policy import Policy
 
 _CONDITIONS = ("where_clause", "having", "qualify", "condition")
-_CONSENT = re.compile(r"(?i)consent|opt(ed)?.?(in|out)|withdr[ae]w|objected")
 _LEFT_JOIN = re.compile(r"(?i)\bleft\s+(outer\s+)?join\b")
 _DROPS_ROWS = re.compile(r"(?i)\b(where|join|qualify|having|except|intersect)\b")
 
@@ -16,15 +14,16 @@ _DROPS_ROWS = re.compile(r"(?i)\b(where|join|qualify|having|except|intersect)\b"
 def require_filters_shared(policy: Policy) -> None:
     """It goes by the policy alone, since the first person to say no may be fed later."""
     tables = {name: spec for name, spec in policy.dataset.private_tables.items() if spec.person}
-    for name, spec in tables.items():
+    persons = {str(spec.person).lower() for spec in tables.values()}
+    for name in tables:
         select = stored_options(policy, name).select or ""
-        is_of_people = names.is_table_of_people(name) or spec.max_rows_per_person == 1
-        may_filter = _DROPS_ROWS.search(_LEFT_JOIN.sub("", select))
-        if not (may_filter and (is_of_people or _CONSENT.search(select))):
+        if not _DROPS_ROWS.search(_LEFT_JOIN.sub("", select)):
             continue
         for other in (one for one in tables if one != name):
             options = stored_options(policy, other)
-            if not (options.keep_other_people or _repeats_filter(options.select, select, name)):
+            if not (
+                options.keep_other_people or _repeats_filter(options.select, select, name, persons)
+            ):
                 raise InputError(
                     f"the `select` of {name} may leave people out, and their rows of {other} would "
                     f"be sealed all the same. Under [tables.{other}.source], give a `select` with "
@@ -32,7 +31,7 @@ def require_filters_shared(policy: Policy) -> None:
                 )
 
 
-def _repeats_filter(select: str | None, of_people: str, table: str) -> bool:
+def _repeats_filter(select: str | None, filtering: str, table: str, persons: set[str]) -> bool:
     """Whether it names the other files that the filter reads, and its columns and constants."""
     if not select:
         return False
@@ -48,6 +47,6 @@ def _repeats_filter(select: str | None, of_people: str, table: str) -> bool:
         return columns | {repr(one["literal"]) for one in parts if one["type"] == "VALUE_CONSTANT"}
 
     with connect() as database:
-        own, wanted = ([*all_nodes([parsed_or_none(database, one)])] for one in (select, of_people))
+        own, wanted = ([*all_nodes([parsed_or_none(database, one)])] for one in (select, filtering))
     lists = files(wanted) - {table.lower()}
-    return (lists or files(wanted)) <= files(own) and tested(wanted) <= tested(own)
+    return (lists or files(wanted)) <= files(own) and tested(wanted) - persons <= tested(own)

@@ -10,8 +10,10 @@ from itertools import combinations
 
 from msgspec.structs import replace
 
+from liop.owner.drafting import names
 from liop.owner.reading.across_rows import keeps_order, takes_columns_by_place
 from liop.owner.reading.database import Database, identifier
+from liop.owner.reading.delimited import DelimitedText
 from liop.owner.reading.independence import keep_apart
 from liop.owner.reading.missed_matches import refuse_missed_matches
 from liop.owner.reading.options import NothingKeptError, SourceOptions, Whose
@@ -63,6 +65,7 @@ def select_from(
         # A later delivery of the one table may come under any name.
         sources = dict(zip(options.types, sources.values(), strict=True))
     _refuse_places(select, list(sources.values()))
+    _refuse_lost_first_lines(select, list(sources.values()))
     database.run("CREATE SCHEMA files")
     files = [File(*entry, f"main.file{number}", {}) for number, entry in enumerate(sources.items())]
     doubts: list[Doubt] = []
@@ -105,6 +108,22 @@ def select_from(
     result.notes = [note for source in sources.values() for note in source.notes]
     result.notes += [_UNFIXED] * (options.types is None)
     return result
+
+
+def _refuse_lost_first_lines(select: str, sources: Sequence[Source]) -> None:
+    """A list of who has opted out may have no header, and would then lose its first person."""
+    for source in sources if sources[1:] else ():
+        if not isinstance(source, DelimitedText) or source.layout.header is None:
+            continue
+        shared = {folded(name) for other in sources if other is not source for name in other.names}
+        if not any(
+            names.is_familiar(name) or folded(name) in shared or is_named(select, source, index)
+            for index, name in enumerate(source.names)
+        ):
+            raise InputError(
+                f"{source.label}: its first line could be a header or data. If it is data, put a "
+                "header above it; if not, name one of its columns in the SELECT"
+            )
 
 
 def _refuse_places(select: str, sources: Sequence[Source]) -> None:
