@@ -8,6 +8,7 @@ from liop_protocol.stored.policy import Policy
 
 _CONDITIONS = ("where_clause", "having", "qualify", "condition")
 _LEFT_JOIN = re.compile(r"(?i)\bleft\s+(outer\s+)?join\b")
+_NEGATES = re.compile(r"(?i)\b(anti|not|except|null)\b|<>|!=")
 _DROPS_ROWS = re.compile(r"(?i)\b(where|join|qualify|having|except|intersect)\b")
 
 
@@ -21,9 +22,9 @@ def require_filters_shared(policy: Policy) -> None:
             continue
         for other in (one for one in tables if one != name):
             options = stored_options(policy, other)
-            if not (
-                options.keep_other_people or _repeats_filter(options.select, select, name, persons)
-            ):
+            # A filter that only looks for people in the other's file leaves none of those out.
+            own = options.select or (None if _NEGATES.search(select) else f'FROM "{other}"')
+            if not (options.keep_other_people or _repeats_filter(own, select, name, persons)):
                 raise InputError(
                     f"the `select` of {name} may leave people out, and their rows of {other} would "
                     f"be sealed all the same. Under [tables.{other}.source], give a `select` with "
