@@ -478,3 +478,8 @@ def test_a_list_without_a_header_does_not_lose_its_first_person(spell, save, ini
         read_table([path, listed], policy, pseudonym_key=bytes(32))
     listed.write_text("patient_id\n" + listed.read_text())
     assert read_table([path, listed], policy, pseudonym_key=bytes(32))[0].rows == 56
+
+
+def test_serial_dates_that_look_like_people_are_named_as_the_cause(save, init):
+    path = save(text("patient_id,seen", [(f"P{n}", 45293 + n % 84) for n in range(300)]))
+    assert "--date-format" in init.refusal(path)

@@ -27,7 +27,7 @@ from liop.owner.drafting.references import (
     ties,
 )
 from liop.owner.drafting.told import Told
-from liop.owner.drafting.understanding import Opened, ask_about_reading
+from liop.owner.drafting.understanding import Opened, ask_about_reading, type_questions
 from liop.owner.reading.spellings import as_id
 from liop_protocol.errors import InputError
 
@@ -238,7 +238,7 @@ def _anchor(
         raise InputError(f"{question}. {_FLAGS.format(first.name)}")
     raise InputError(
         f"{question}. Name the column that does with --person COLUMN or, if nobody has two rows, "
-        "give --each-row-is-one-person"
+        "give --each-row-is-one-person" + "".join(f"\n{one}" for one in type_questions(first)[:1])
     )
 
 

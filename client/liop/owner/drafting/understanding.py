@@ -122,15 +122,15 @@ def crowds_of_files(table: Opened, crowd: Crowd) -> dict[str, Crowd]:
     return {name: Crowd(one, person_in_file(one, name, own)) for name, one in table.files.items()}
 
 
-def ask_about_types(table: Opened, settled: Collection[int] = ()) -> None:
+def type_questions(table: Opened, settled: Collection[int] = ()) -> list[str]:
     cells = table.cells
-    ask(
+    return [
         typed.question
         for index, typed in enumerate(table.types)
         if typed.question
         and index not in settled
         and (cells.source.own(table.told_types, index) or not _is_identifier_anyway(cells, index))
-    )
+    ]
 
 
 def understand_columns(
@@ -138,7 +138,7 @@ def understand_columns(
 ) -> list[UnderstoodColumn]:
     """`settled` has the columns that links or the owner's word explain."""
     cells = table.cells
-    ask_about_types(table, settled)
+    ask(type_questions(table, settled))
 
     def understand(index: int) -> UnderstoodColumn:
         typed, told = table.types[index], cells.source.own(table.told_types, index)
