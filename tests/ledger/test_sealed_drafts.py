@@ -129,9 +129,10 @@ def test_the_first_bundle_in_service_pays_for_a_draft_that_was_sealed_after_it(t
         assert charged(node) == "21"
 
 
-def test_another_export_of_the_same_columns_is_known_by_them(tmp_path):
-    respelled = {"_".join(name.upper()): one for name, one in sole(POLICY).columns.items()}
-    table = replace(sole(POLICY), columns=respelled, person="H_O_S_T")
+@pytest.mark.parametrize("spell", [lambda name: "_".join(name.upper()), "{} (raw)".format])
+def test_another_export_of_the_same_columns_is_known_by_them(tmp_path, spell):
+    respelled = {spell(name): one for name, one in sole(POLICY).columns.items()}
+    table = replace(sole(POLICY), columns=respelled, person=spell("host"))
     other = replace(POLICY.dataset, name="february", tables={"february": table})
     with live_node(tmp_path / "state", POLICY) as node:
         memory = LedgerMemory(node.owner_key, simulated=True)

@@ -8,6 +8,7 @@ folder, and outlasts a key that was copied alone, or a folder that was restored 
 import contextlib
 import math
 import os
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal
@@ -33,6 +34,7 @@ from liop_protocol.unmeasured.trusted.secret_key import SecretKey
 
 _KIND = kinds.json_object("a memory of ledgers", "liop_ledgers")
 _MOST_SENT_FILES, _MOST_WITHDRAWN_KEYS = 256, 100_000
+_UNIT = re.compile(r"(?<=.)[(\[].*")  # as in "Age (years)"
 
 
 class RewoundLedgerError(VerificationError):
@@ -350,7 +352,9 @@ def _columns(dataset: Dataset) -> tuple[str, ...]:
 
 
 def _looks_like(dataset: Dataset, columns: tuple[str, ...]) -> bool:
-    own, other = (set(map(plain_name, one)) for one in (_columns(dataset), columns))
+    own, other = (
+        {plain_name(_UNIT.sub("", name)) for name in one} for one in (_columns(dataset), columns)
+    )
     return 2 * len(own & other) > min(len(own), len(other))
 
 
