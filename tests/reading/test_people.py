@@ -450,7 +450,12 @@ def test_nor_is_such_a_filter_missed_under_another_name(filtered, repeated):
 
 @pytest.mark.parametrize(
     ("header", "cells"),
-    [("customer_id,recipient", "moreau novak"), ("member_id,given_to", "2 3"), ("uid,wer", "a b")],
+    [
+        ("customer_id,recipient", "moreau novak"),
+        ("member_id,given_to", "2 3"),
+        ("uid,wer", "a b"),
+        ("user_id,bed", "7 17"),
+    ],
 )
 def test_nor_is_anybody_whose_rows_may_be_for_another(header, cells, save, init):
     rows = [(f"U{n // 4}", cells.split()[n % 2]) for n in range(400)]

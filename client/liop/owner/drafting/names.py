@@ -248,6 +248,12 @@ def is_amount(name: str) -> bool:
     return _is(_AMOUNT, name)
 
 
+def is_quantity(name: str) -> bool:
+    """A plural, such as `clicks`, says what is counted."""
+    is_listed = _is(rf"(.* )?({_MEASURES}|age|duration|length|hour|dow|n|num|\w+s)( .*)?", name)
+    return is_listed or is_amount(name) or is_time(name) or is_year(name)
+
+
 def is_usual_heading(name: str) -> bool:
     """Less plainly than a familiar one, since it may be a value too."""
     is_listed = _is(rf"(.* )?({_MEASURES}|room|floor|label|\w)", name)

@@ -70,12 +70,14 @@ def possible_subjects(cells: Cells, person: int, ignored: Collection[int]) -> li
     for index, name in enumerate(cells.source.names):
         is_words = cells.share(index, f"NOT {HAS_DIGIT}").is_most
         is_party = names.may_be_party(name)
-        may_be = is_party or (may_be_staff and is_words and not names.is_about_things(name))
+        is_explained = names.is_about_things(name) or (not is_words and names.is_quantity(name))
+        may_be = is_party or (may_be_staff and not is_explained)
         is_flag = cells.share(index, f"{IS_FLAG} OR lower(value) IN ('y', 'n')").is_all
         is_label = is_words or cells.share(index, "is_whole AND moment IS NULL").is_most
         if may_be and is_label and not is_flag and index not in ignored:
             people, others, pairs = cells.pairs(person, index)
-            found += [index] * (pairs > max(people, others) * 1.1)
+            is_recurring = pairs > max(people, others) * 1.1
+            found += [index] * (is_recurring and not counts_within(cells, person, index))
     return found
 
 
