@@ -248,10 +248,9 @@ def is_amount(name: str) -> bool:
     return _is(_AMOUNT, name)
 
 
-def is_quantity(name: str) -> bool:
-    """A plural, such as `clicks`, says what is counted."""
-    is_listed = _is(rf"(.* )?({_MEASURES}|age|duration|length|hour|dow|n|num|\w+s)( .*)?", name)
-    return is_listed or is_amount(name) or is_time(name) or is_year(name)
+def is_berth(name: str) -> bool:
+    """A place by whose number its occupant is known."""
+    return _is(rf"(.* )?(bed|room|cell|seat|desk|locker|flat|apartment|house){_NUMBERED}", name)
 
 
 def is_usual_heading(name: str) -> bool:

@@ -70,8 +70,8 @@ def possible_subjects(cells: Cells, person: int, ignored: Collection[int]) -> li
     for index, name in enumerate(cells.source.names):
         is_words = cells.share(index, f"NOT {HAS_DIGIT}").is_most
         is_party = names.may_be_party(name)
-        is_explained = names.is_about_things(name) or (not is_words and names.is_quantity(name))
-        may_be = is_party or (may_be_staff and not is_explained)
+        is_unexplained = not names.is_about_things(name) if is_words else names.is_berth(name)
+        may_be = is_party or (may_be_staff and is_unexplained)
         is_flag = cells.share(index, f"{IS_FLAG} OR lower(value) IN ('y', 'n')").is_all
         is_label = is_words or cells.share(index, "is_whole AND moment IS NULL").is_most
         if may_be and is_label and not is_flag and index not in ignored:
