@@ -16,6 +16,8 @@ from liop_protocol.errors import InputError
 from liop_protocol.unmeasured.trusted.policy_text import parse_policy
 from tests.support.tables import sole
 
+pytestmark = pytest.mark.slow
+
 CASES = runpy.run_path(str(Path(__file__).parents[1] / "cases/defaults/make.py"))
 TABLES = {name: (header, rows) for name, header, rows in CASES["tables"]()}
 
@@ -342,7 +344,6 @@ def test_a_table_that_is_added_to_a_draft_reads_ids_as_the_others_do(save, init)
         ("{:05}", "\uff10{}", "patient_id IS DISTINCT FROM '{}' AND patient_id <> ALL (['{}'])"),
     ],
 )
-@pytest.mark.slow
 def test_a_list_within_the_select_misses_nobody(own, later, test, save, init):
     select = f"FROM data WHERE {test.format(own.format(11), own.format(12))}"
     path = save(text("patient_id,age", [(own.format(n), 40) for n in range(60)]))
@@ -412,7 +413,6 @@ def test_files_that_are_only_united_are_sealed(union, save, init, tmp_path):
 
 
 @pytest.mark.parametrize("staff", ["user_id", "employee_id", "email"])
-@pytest.mark.slow
 def test_whoever_may_have_made_the_entries_is_not_taken_for_their_people(staff, save, init):
     def path(heading):
         rows = [(f"u{i // 3}@example.org", ["huber", "王", "bauer"][i % 3]) for i in range(600)]
@@ -459,7 +459,6 @@ def test_nor_is_such_a_filter_missed_under_another_name(filtered, repeated):
         ("user_id,bed", "7 17"),
     ],
 )
-@pytest.mark.slow
 def test_nor_is_anybody_whose_rows_may_be_for_another(header, cells, save, init):
     rows = [(f"U{n // 4}", cells.split()[n % 2]) for n in range(400)]
     assert f"{header.split(',')[1]!r} (2 values)" in init.refusal(save(text(header, rows)))
@@ -477,7 +476,6 @@ def test_a_column_that_is_forbidden_by_hand_shows_no_list_and_no_range(save, tmp
 
 
 @pytest.mark.parametrize("spell", ["P{:05}".format, "u{}@example.org".format, "x".__mul__])
-@pytest.mark.slow
 def test_a_list_without_a_header_does_not_lose_its_first_person(spell, save, init):
     path = save(text("patient_id,age", [(spell(n), 40) for n in range(1, 60)]), "patients.csv")
     listed = save("".join(f"{spell(n)}\n" for n in (7, 8, 9)), "optout.csv")

@@ -21,6 +21,8 @@ from liop_protocol.errors import InputError
 from liop_protocol.unmeasured.trusted.policy_text import parse_policy
 from tests.support.reading import policy_of, read
 
+pytestmark = pytest.mark.slow
+
 CASES = runpy.run_path(str(Path(__file__).parents[1] / "cases/files/make.py"))
 FILES = dict(CASES["files"]())
 DAYS = [dt.date(2024, 1, 1) + dt.timedelta(row) for row in range(300)]
@@ -311,7 +313,6 @@ def hide_a_twin(sheet):
         (hide_a_twin, "choose one with --sheet"),
     ],
 )
-@pytest.mark.slow
 def test_a_sheet_that_shows_more_than_it_stores_is_refused(change, cause, tmp_path, init):
     workbook, path = openpyxl.Workbook(), tmp_path / "people.xlsx"
     for row in [("patient_id", "consent"), *((n, "yes" if n % 4 else "no") for n in range(40))]:
@@ -328,7 +329,6 @@ def test_a_sheet_that_shows_more_than_it_stores_is_refused(change, cause, tmp_pa
 
 @pytest.mark.parametrize("row", ["{},north,3,", "{},,,", "P{},north,,"])
 @pytest.mark.parametrize("below", [0, 10])
-@pytest.mark.slow
 def test_rows_with_gaps_above_the_header_are_no_title(row, below, save, init):
     header, rows = "patient_id,ward,cost,left", [row.format(n) for n in range(100, 140)]
     policy = init(save("\n".join([header, *rows])), "--person=patient_id")
