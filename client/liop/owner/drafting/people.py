@@ -60,25 +60,37 @@ def _is_somebody_elses(cells: Cells, person: int, index: int) -> bool:
     is_name = names.is_part_of_name(name) and names.is_identifier(name)
     if not (is_name or identifiers.is_named_birth_date(cells, index)):
         return False
+    return _cuts_across(cells, person, index)
+
+
+def _cuts_across(cells: Cells, person: int, index: int) -> bool:
+    """Whether people have several of its values, and its values several people."""
     people, others, pairs = cells.pairs(person, index)
     return pairs > max(people, others) * 1.1
 
 
 def possible_subjects(cells: Cells, person: int, ignored: Collection[int]) -> list[int]:
     """The `person` may only have made the entries. These columns may say for whom."""
-    may_be_staff, found = names.may_be_staff(cells.source.names[person]), []
-    for index, name in enumerate(cells.source.names):
-        is_words = cells.share(index, f"NOT {HAS_DIGIT}").is_most
-        is_party = names.may_be_party(name)
-        is_unexplained = not names.is_about_things(name) if is_words else names.is_berth(name)
-        may_be = is_party or (may_be_staff and is_unexplained)
-        is_flag = cells.share(index, f"{IS_FLAG} OR lower(value) IN ('y', 'n')").is_all
-        is_label = is_words or cells.share(index, "is_whole AND moment IS NULL").is_most
-        if may_be and is_label and not is_flag and index not in ignored:
-            people, others, pairs = cells.pairs(person, index)
-            is_recurring = pairs > max(people, others) * 1.1
-            found += [index] * (is_recurring and not counts_within(cells, person, index))
-    return found
+    may_be_staff = names.may_be_staff(cells.source.names[person])
+    return [
+        index
+        for index in cells.indexes
+        if index not in ignored and _may_say_for_whom(cells, index, may_be_staff)
+        if _cuts_across(cells, person, index) and not counts_within(cells, person, index)
+    ]
+
+
+def _may_say_for_whom(cells: Cells, index: int, is_beside_staff: bool) -> bool:
+    name = cells.source.names[index]
+    is_party = names.may_be_party(name)
+    if not (is_party or is_beside_staff):
+        return False
+    if cells.share(index, f"{IS_FLAG} OR lower(value) IN ('y', 'n')").is_all:
+        return False
+    if cells.share(index, f"NOT {HAS_DIGIT}").is_most:
+        return is_party or not names.is_about_things(name)
+    is_named = is_party or names.is_berth(name)
+    return is_named and cells.share(index, "is_whole AND moment IS NULL").is_most
 
 
 def whose_rows(cells: Cells, table_name: str, public: Collection[int] = ()) -> str:

@@ -11,7 +11,7 @@ from liop.owner.drafting.told import columns_named
 from liop.owner.drafting.understanding import Opened
 
 # Without a likeness of names, it takes so many values, and this part of the rows, in common.
-_TELLING_VALUES, TELLING_PART = 5, 0.9
+_TELLING_VALUES, _TELLING_PART = 5, 0.9
 _MOST_SHARED = 0.005  # of a key's values
 
 
@@ -92,7 +92,7 @@ def own_keys(table: Opened) -> list[ColumnPlace]:
     ]
 
 
-def possible_references(table: Opened, targets: Iterable[ColumnPlace]) -> Iterator[Reference]:
+def _possible_references(table: Opened, targets: Iterable[ColumnPlace]) -> Iterator[Reference]:
     """Those that the names suggest, whatever their values, and words that have one in common."""
     for target in targets:
         for source in places(table):
@@ -105,17 +105,17 @@ def possible_references(table: Opened, targets: Iterable[ColumnPlace]) -> Iterat
                     yield found
 
 
-def possible_ties(table: Opened, targets: Iterable[ColumnPlace]) -> Iterator[Reference]:
+def _possible_ties(table: Opened, targets: Iterable[ColumnPlace]) -> Iterator[Reference]:
     """A name that may be a flag's or a quantity's counts for nothing, so the values must tell."""
-    for one in possible_references(table, targets):
+    for one in _possible_references(table, targets):
         is_flag = not names.ends_like_key(one.source.stem) and one.source.is_flag
         yield one._replace(likeness=0) if one.is_loosely_named or is_flag else one
 
 
 def ties(table: Opened, targets: Iterable[ColumnPlace]) -> Iterator[Reference]:
     """The references that are sure enough to say whose a row is."""
-    for one in possible_ties(table, targets):
-        is_shown = one.part >= TELLING_PART and all(map(seems_telling, (one.source, one.target)))
+    for one in _possible_ties(table, targets):
+        is_shown = one.part >= _TELLING_PART and all(map(seems_telling, (one.source, one.target)))
         if (one.likeness or is_shown) and not _may_be_chance(one):
             yield one
 
@@ -130,7 +130,7 @@ def _may_be_chance(reference: Reference) -> bool:
     if source.stem == target.stem and names.names_people(source.stem, ""):
         return False
     filled = source.table.cells.share(source.column)
-    may_count = filled.values >= TELLING_PART * filled.rows
+    may_count = filled.values >= _TELLING_PART * filled.rows
     if not names.is_named_after(source.stem, target.table.name):
         return may_count or not names.may_be_key(target.stem)
     if may_count and names.is_named_after(source.stem, source.table.name):
@@ -153,7 +153,7 @@ def holds_values_of(source: ColumnPlace, target: ColumnPlace) -> bool:
     """Whatever its name. Numbers from 1 up hold any quantity, so there the name must hint at it."""
     is_from_one = target.table.cells.share(target.column, "number BETWEEN 0 AND 9").values > 2
     is_hinted = names.refers_to(source.stem, target.stem, target.table.name) and not source.is_flag
-    return bool(is_hinted or not is_from_one) and compared(source, target).part >= TELLING_PART
+    return bool(is_hinted or not is_from_one) and compared(source, target).part >= _TELLING_PART
 
 
 def is_named_for(source: ColumnPlace, person: ColumnPlace) -> bool:

@@ -29,9 +29,10 @@ class LateRows:
     def take(self, current: Seen) -> Iterator[Lines]:
         for one in list(self._renamed):
             file, cutter, seen = one
-            while self._files.is_left(file) and seen.starts(file):
+            while self._files.is_left(file):
                 end = cutter.offset + len(cutter.rest)
-                if not (data := os.pread(file.fileno(), limits.FEED_CHUNK_BYTES, end)):
+                data = os.pread(file.fileno(), limits.FEED_CHUNK_BYTES, end)
+                if not (data and seen.starts(file)):
                     break
                 if self._is_archived(cutter.rest + data, cutter.head or b"", file, current):
                     log.warning("a renamed file has gained a later one's rows, and is left alone")

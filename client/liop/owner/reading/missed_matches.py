@@ -40,9 +40,8 @@ def refuse_missed_matches(
     trials = [_as_written(database, select, files)]
     if len(files) > 1 or not keeps_order(select):
         compared = _compared(database, select, files_about_people(files, whose))
-        groups = set(
-            map(frozenset, [people.items(), *compared])
-        )  # each costs a pass over its files
+        # Each group costs a pass over its files.
+        groups = set(map(frozenset, [people.items(), *compared]))
         ids = (one for group in groups if _has_two_spellings(database, group) for one in group)
         trials.append({(file, n): as_loose_id(f"c{n}") for file, n in ids})
     for respelled in filter(None, trials):
@@ -55,9 +54,8 @@ def _missed(columns: _Columns) -> InputError:
     return InputError(
         f"the SELECT compares ids in {named} with others that differ only in capitals, leading "
         "zeros, unseen characters or a final .0, and takes them for different people. Mend them, "
-        "compare them with lower(), or "
-        "give --zero-padded COLUMN=DIGITS. If they are different people, set loose_ids = false in "
-        "[source], as `liop init --exact-ids` does"
+        "compare them with lower(), or give --zero-padded COLUMN=DIGITS. If they are different "
+        "people, set loose_ids = false in [source], as `liop init --exact-ids` does"
     )
 
 
