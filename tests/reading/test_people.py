@@ -457,6 +457,9 @@ def test_nor_is_such_a_filter_missed_under_another_name(filtered, repeated):
         ("member_id,given_to", "2 3"),
         ("uid,wer", "a b"),
         ("user_id,bed", "7 17"),
+        ("user_id,kamer", "1 2"),
+        ("email,bewohner", "12 40"),
+        ("team_member_id,wer", "huber bauer"),
     ],
 )
 def test_nor_is_anybody_whose_rows_may_be_for_another(header, cells, save, init):

@@ -62,6 +62,11 @@ _KINDS = (
     "referr?er|locale|medium|endpoint|direction|set|mood|meal|sentiment|payment|version|domain"
 )
 _MEASURES = "value|score|reading|load|rate|temp(erature)?|height|qty|quantity"
+_QUANTITIES = (
+    "age|duration|length|distance|depth|width|speed|latency|tenure|rank|position|grade|dose|"
+    "discount|fee|tip|tax|bonus|percent|pct|n|num|min|max|avg|mean|sum|hour|minute|sec|dow|"
+    "ms|kg|mg|ml|cm|km|kb|mb|gb|bpm|kcal|bmi|[sd]?bp|pulse"
+)
 _BIRTH = (
     r"(.* )?(dob|d o b|born|b ?day|bdate)( .*)?|.*(birth|brth|geb(urt|oor|oren| dat)|naiss|nacim|"
     r"nasc|urodz|f[oø]dsel|födelse|рожден|出生|生年月日|생년월일).*"
@@ -173,7 +178,8 @@ def may_be_party(name: str) -> bool:
 
 
 def may_be_staff(name: str) -> bool:
-    return _is(r"(.* )?(user|employee|uid|e ?mail|username).*", name)
+    """So may whoever has a word in front, as in `team_member_id` and `treating_person_id`."""
+    return _is(rf"(.* )?(user|employee|uid|e ?mail|username).*|.* ({_PEOPLE}) .*", name)
 
 
 def is_bare_noun(name: str) -> bool:
@@ -248,9 +254,10 @@ def is_amount(name: str) -> bool:
     return _is(_AMOUNT, name)
 
 
-def is_berth(name: str) -> bool:
-    """A place by whose number its occupant is known."""
-    return _is(rf"(.* )?(bed|room|cell|seat|desk|locker|flat|apartment|house){_NUMBERED}", name)
+def is_quantity(name: str) -> bool:
+    """Its numbers are nobody's. A plural, such as `clicks`, says what is counted."""
+    is_listed = _is(rf"(.* )?({_MEASURES}|{_QUANTITIES}|\w+[^isu]s)( .*)?", name)
+    return is_listed or is_row_number(name) or is_amount(name) or is_time(name) or is_year(name)
 
 
 def is_usual_heading(name: str) -> bool:
@@ -270,6 +277,10 @@ def is_familiar(name: str) -> bool:
 
 def is_identifier(name: str) -> bool:
     return _is(_IDENTIFIER, name) or person_rank(name) is not None
+
+
+def may_hold_ids(name: str) -> bool:
+    return is_identifier(name) or is_like_id(name)
 
 
 def is_label(name: str) -> bool:

@@ -17,6 +17,7 @@ _TOKEN = (
     + r" AND regexp_matches(cell, '\d') AND NOT "
     + matches("cell", r"(19|20)\d\d[-/_]?\pL*\d?\d?|\d\d?[-/]\d\d?|(\pL{3}|\d\d?)[-/ ](19|20)\d\d")
 )
+_MAY_NUMBER_PEOPLE = "is_whole AND moment IS NULL AND number NOT BETWEEN 1900 AND 2035"
 # A scale, or a list of kinds, seldom has more values than this.
 _FEW_VALUES = 12
 _MOST_LISTED = 12
@@ -87,10 +88,11 @@ def _may_say_for_whom(cells: Cells, index: int, is_beside_staff: bool) -> bool:
         return False
     if cells.share(index, f"{IS_FLAG} OR lower(value) IN ('y', 'n')").is_all:
         return False
-    if cells.share(index, f"NOT {HAS_DIGIT}").is_most:
-        return is_party or not names.is_about_things(name)
-    is_named = is_party or names.is_berth(name)
-    return is_named and cells.share(index, "is_whole AND moment IS NULL").is_most
+    is_unexplained = is_party or not names.is_about_things(name)
+    if not is_unexplained or cells.share(index, f"NOT {HAS_DIGIT}").is_most:
+        return is_unexplained
+    is_numbered = cells.share(index, _MAY_NUMBER_PEOPLE).is_most
+    return is_numbered and (is_party or not names.is_quantity(name))
 
 
 def whose_rows(cells: Cells, table_name: str, public: Collection[int] = ()) -> str:
