@@ -12,7 +12,7 @@ from liop.owner.notes import MAIN_FILE, Lookup, Notes
 from liop.owner.reading import SourceOptions, stored_options
 from liop.owner.reading.across_rows import keeps_order
 from liop.owner.reading.bringing_file import bringing_file
-from liop.owner.reading.files import file_errors
+from liop.owner.reading.files import file_errors, files_under
 from liop.owner.reading.opening import paths_of
 from liop.owner.reading.options import plain_name, table_name
 from liop.owner.tables import TablesData, data_by_table
@@ -164,7 +164,7 @@ def _as_it_is(path: Path) -> Lookup:
 def hash_of(path: Path) -> bytes:
     state = hashlib.sha256()
     with file_errors(path):
-        for part in filter(Path.is_file, [path, *sorted(path.rglob("*"))]):
+        for part in files_under(path):
             with part.open("rb") as file:
                 # A folder of Parquet files may hold values in its names.
                 state.update(os.fsencode(part.relative_to(path)))

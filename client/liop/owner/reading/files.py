@@ -48,3 +48,24 @@ def text_blocks(path: Path | InMemoryFile, encoding: str | None) -> Iterator[str
             f"{path} is not encoded as {encoding or 'UTF-8'}; name its encoding with --encoding. "
             'Windows often writes cp1252, and Excel\'s "Unicode text" is utf-16'
         ) from None
+
+
+def files_under(folder: Path) -> list[Path]:
+    """Unlike `rglob`, it enters linked folders, and fails on those that it cannot read."""
+    found: dict[Path, Path] = {}
+
+    def walk(path: Path) -> None:
+        with file_errors(path):
+            if (twin := found.setdefault(path.resolve(strict=True), path)) != path:
+                raise InputError(f"{path} and {twin} are the same, and would be read twice")
+            for entry in sorted(path.iterdir()) if path.is_dir() else ():
+                if not (is_writers_own(entry.name) and entry.is_dir()):
+                    walk(entry)
+
+    walk(folder)
+    return [path for path in found.values() if path.is_file()]
+
+
+def is_writers_own(name: str) -> bool:
+    """Spark and Hive keep their marks, checksums and unfinished files under names like these."""
+    return name[0] in "._" and "=" not in name

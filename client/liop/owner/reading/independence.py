@@ -123,7 +123,9 @@ def _refuse_mixing(
         for file in files:
             own = "true"
             if (index := people.get(file)) is not None:
-                own = f"c{index} IS NOT NULL AND hash({plain_id(index)}) % 2 IN ({halves})"
+                # The SELECT may itself make P-007 and 7 alike.
+                bare = rf"regexp_replace({plain_id(index)}, '^\pL+0*(\d)', '\1')"
+                own = f"c{index} IS NOT NULL AND hash({bare}) % 2 IN ({halves})"
             file.show(database, where=own)
         return digest_of_select(database, select, files, dictionary, _ALL_DIGITS) or (0, 0)
 

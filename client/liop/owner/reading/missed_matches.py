@@ -3,8 +3,10 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from liop.owner.drafting import names
-from liop.owner.reading.across_rows import Node, all_nodes, keeps_order, parsed
+from liop.owner.reading.across_rows import all_nodes, keeps_order, parsed
 from liop.owner.reading.database import Database, literals
+from liop.owner.reading.idle_lists import refuse_idle_lists
+from liop.owner.reading.missed_words import refuse_missed_words, text_of
 from liop.owner.reading.options import Whose
 from liop.owner.reading.origins import traced
 from liop.owner.reading.selected_files import File, digest_of_select
@@ -26,27 +28,42 @@ def refuse_missed_matches(
     dictionary: Mapping[str, Column],
     whose: Whose,
 ) -> None:
-    """It must give the same rows when each id that it compares has one spelling in all files."""
+    """It must give the same rows when all that it compares has one spelling."""
     readable = {name: column for name, column in dictionary.items() if not column.forbidden}
 
-    def rows(respelled: _Respelled) -> tuple[int, ...]:
+    def rows(query: str, respelled: _Respelled) -> tuple[int, ...] | None:
         for file in files:
             file.show(
                 database, respelled={n: sql for (own, n), sql in respelled.items() if own is file}
             )
-        found = digest_of_select(database, select, files, readable) or ()
-        return found if readable else found[:1]
+        found = digest_of_select(database, query, files, readable)
+        return found if readable or not found else found[:1]
 
+    private = files_about_people(files, whose)
+    if files[0].source.options.loose_ids is not False:
+        for respelled in filter(None, _respellings(database, select, files, people, private)):
+            if rows(select, respelled) not in (rows(select, {}), None):
+                raise _missed(respelled)
+    refuse_missed_words(database, select, files, lambda query: rows(query, {}))
+    if len(files) > 1:
+        refuse_idle_lists(database, select, files, private)
+
+
+def _respellings(
+    database: Database,
+    select: str,
+    files: list[File],
+    people: Mapping[File, int],
+    private: Mapping[str, File],
+) -> list[_Respelled]:
     trials = [_as_written(database, select, files)]
     if len(files) > 1 or not keeps_order(select):
-        compared = _compared(database, select, files_about_people(files, whose))
+        compared = _compared(database, select, private)
         # Each group costs a pass over its files.
         groups = set(map(frozenset, [people.items(), *compared]))
         ids = (one for group in groups if _has_two_spellings(database, group) for one in group)
         trials.append({(file, n): as_loose_id(f"c{n}") for file, n in ids})
-    for respelled in filter(None, trials):
-        if rows(respelled) not in (rows({}), ()):
-            raise _missed(respelled)
+    return trials
 
 
 def _missed(columns: _Columns) -> InputError:
@@ -61,14 +78,14 @@ def _missed(columns: _Columns) -> InputError:
 
 def _as_written(database: Database, select: str, files: list[File]) -> _Respelled:
     """Ids as the SELECT spells them, as in `patient_id NOT IN ('007')` once an export has 7."""
-    texts = {one["literal"]["text"] for one in all_nodes(parsed(database, select)) if _is_text(one)}
+    texts = {text for one in all_nodes(parsed(database, select)) if (text := text_of(one))}
     listed = f"[{literals(sorted(texts))}]"
     loose = f"list_transform({listed}, lambda id: {as_loose_id('id')})"
     found = {}
     for file in files if texts else ():
         for index, name in enumerate(file.source.names):
             is_text = file.kinds.get(index, "text") == "text"
-            if not (is_text and _is_id(name) and is_named(select, file.source, index)):
+            if not (is_text and names.may_hold_ids(name) and is_named(select, file.source, index)):
                 continue
             cell = f"c{index}"
             if database.run(
@@ -78,14 +95,6 @@ def _as_written(database: Database, select: str, files: list[File]) -> _Respelle
                 written = f"{listed}[list_position({loose}, {as_loose_id(cell)})]"
                 found[file, index] = f"coalesce({written}, {cell})"
     return found
-
-
-def _is_text(node: Node) -> bool:
-    return bool(node.get("literal", {}).get("kind") == "STRING")
-
-
-def _is_id(name: str) -> bool:
-    return names.is_identifier(name) or names.is_like_id(name)
 
 
 def _compared(database: Database, select: str, files: Mapping[str, File]) -> Iterator[_Columns]:

@@ -3,11 +3,11 @@
 The last digits of such a sum depend on the order of its rows, which other people's rows can change.
 """
 
-import json
 import re
 
 from liop.owner.reading.across_rows import Node, all_nodes, parsed
-from liop.owner.reading.database import Database, identifier
+from liop.owner.reading.database import Database
+from liop.owner.reading.selected_files import rewritten
 
 _ADDS_FRACTIONS = re.compile(
     r"sum|fsum|kahan_sum|sumkahan|f?avg|mean|product|sem|corr|skewness|"
@@ -19,11 +19,7 @@ def with_ordered_sums(database: Database, select: str) -> str:
     query = parsed(database, select)
     if not [node for node in list(all_nodes(query)) if _order(node)]:
         return select
-    tree = json.dumps({"error": False, "statements": [{"node": query}]})
-    ((text,),) = database.run("SELECT json_deserialize_sql(?)", tree)
-    # A column with no alias is named after its expression.
-    names = [name for name, *_ in database.run("DESCRIBE main.selected")]
-    return f"FROM ({text}) AS ordered({', '.join(map(identifier, names))})"
+    return rewritten(database, query)
 
 
 def _order(node: Node) -> bool:

@@ -71,6 +71,7 @@ class Trace:
         self.in_conditions: set[Reading] = set()  # they give the result no rows
         # Each row of the first columns' readings goes with one value of the second columns.
         self.matches: list[tuple[_Origins, _Origins]] = []
+        self.equated: list[_Origins] = []  # columns that are compared as they are
         self._persons, self._numbers = persons, count()
         self._equal: dict[tuple[Reading, str], _Origins] = {}
         # Rows that agree on `x` agree on `md5(x)`, so `x` is the person if that is.
@@ -126,7 +127,8 @@ class Trace:
                 inner = self._query(node["subquery"]["node"], scope, steps)
                 if node["subquery_type"] == "ANY" and node["comparison_type"] == "COMPARE_EQUAL":
                     for _, origins in inner.columns[:1]:
-                        self._tie(origins | self._origins(node["child"], scope))
+                        self.equated.append(origins | self._origins(node["child"], scope))
+                        self._tie(self.equated[-1])
                         self.matches += [(origins, self._spelled(node["child"], scope))]
                         self.matches += [(self._used(node["child"], scope), origins)]
                 self._check(_joined(tables), inner)
@@ -200,6 +202,7 @@ class Trace:
         ]
         ties += [origins for _, origins in shared]
         self.matches += [(origins, origins) for _, origins in shared]
+        self.equated += [origins for _, origins in shared]
         if node["join_type"] in ("SEMI", "ANTI"):
             self.in_conditions |= right.readings
         if node["join_type"] != "INNER":
@@ -246,7 +249,8 @@ class Trace:
         left, right = equality["left"], equality["right"]
         for one, other in ((left, right), (right, left)):
             self.matches.append((self._used(one, scope), self._spelled(other, scope)))
-        return self._origins(left, scope) | self._origins(right, scope)
+        self.equated.append(self._origins(left, scope) | self._origins(right, scope))
+        return self.equated[-1]
 
     def _used(self, node: Node, scope: _Scope) -> _Origins:
         """The one column that it is worked out from, if there is just one."""

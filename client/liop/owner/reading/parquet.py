@@ -7,6 +7,7 @@ from urllib.parse import unquote
 import duckdb
 
 from liop.owner.reading.database import Database, file_literal, identifier, literal
+from liop.owner.reading.files import files_under, is_writers_own
 from liop.owner.reading.options import SourceOptions
 from liop.owner.reading.source import Source, typed_source
 from liop_protocol.errors import InputError
@@ -24,13 +25,7 @@ def parquet_file(database: Database, path: Path, options: SourceOptions) -> Sour
 def parquet_folder(database: Database, folder: Path, options: SourceOptions) -> Source:
     if any((folder / log).exists() for log in ("_delta_log", ".hoodie", "metadata")):
         raise InputError(f"{folder} has a log, and its files may hold deleted rows; export it")
-    # Writers keep their marks, checksums and unfinished files under names like these.
-    parts = [
-        path
-        for path in sorted(folder.rglob("*"))
-        if path.is_file()
-        and not any(name[0] in "._" and "=" not in name for name in path.relative_to(folder).parts)
-    ]
+    parts = [path for path in files_under(folder) if not is_writers_own(path.name)]
     if not parts or not all(map(_is_parquet, parts)):
         raise InputError(f"{folder} is not a file, nor a folder that holds only Parquet files")
     # DuckDB's own reading of KEY=VALUE would take in the folders above this one too.

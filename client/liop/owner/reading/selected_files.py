@@ -1,5 +1,6 @@
 """The files as a SELECT sees them, and its runs over them."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import NamedTuple, TypeVar
 import duckdb
 from msgspec.structs import replace
 
+from liop.owner.reading.across_rows import Node
 from liop.owner.reading.database import Database, identifier
 from liop.owner.reading.options import SourceOptions
 from liop.owner.reading.source import Source, folded, typed_source
@@ -112,6 +114,14 @@ def run_select(database: Database, select: str, table: str, files: list[File]) -
             f"the SELECT failed on a value ({type(error).__name__}); "
             "look at the key `types` of [source], at --missing and at TRY_CAST"
         ) from None
+
+
+def rewritten(database: Database, query: Node) -> str:
+    """A changed SELECT, with the names that the first run gave to columns that have no alias."""
+    tree = json.dumps({"error": False, "statements": [{"node": query}]})
+    ((text,),) = database.run("SELECT json_deserialize_sql(?)", tree)
+    names = [name for name, *_ in database.run("DESCRIBE main.selected")]
+    return f"FROM ({text}) AS changed({', '.join(map(identifier, names))})"
 
 
 def digest_of_select(

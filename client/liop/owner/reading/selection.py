@@ -92,7 +92,7 @@ def select_from(
     people: dict[File, int] = {}
     if checked and (is_reordered or compares_ids):
         people = person_columns(database, select, files, checked)
-    if checked and options.loose_ids is not False:
+    if checked:
         refuse_missed_matches(database, select, files, people, dictionary, checked)
     if is_reordered:
         keep_apart(database, select, files, people, result, dictionary, whose)

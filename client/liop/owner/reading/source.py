@@ -136,7 +136,23 @@ class Source:
         if len(self.names) > limits.MAX_COLUMNS:
             raise InputError(f"{self.label} has more than {limits.MAX_COLUMNS} columns")
         texts = ", ".join(f"{self.text(index)} AS c{index}" for index in range(len(self.names)))
-        return self.store(database, table, f"SELECT {texts} FROM ({self.query})")
+        rows = self.store(database, table, f"SELECT {texts} FROM ({self.query})")
+        self._refuse_split_columns(database, table)
+        return rows
+
+    def _refuse_split_columns(self, database: Database, table: str) -> None:
+        """Two exports that were put together may spell one column's name differently."""
+        first: dict[str, int] = {}
+        for index, heading in enumerate(self.headings):
+            other = first.setdefault(folded(heading), index)
+            if self.headings[other] != heading:
+                both = f"count(c{index} || c{other})"
+                query = f"SELECT least(count(c{index}), count(c{other})), {both} FROM {table}"
+                if (counts := database.row(query))[0] and not counts[1]:
+                    raise InputError(
+                        f"some rows of {self.label} have {self.headings[other]!r}, and others "
+                        f"{heading!r}. If that is one column, spell it alike; if not, rename one"
+                    )
 
     def confirm(self, rows: int) -> None:
         """Raise if the source cannot have had this many rows."""

@@ -1,0 +1,89 @@
+"""A list of who has consented, or who has opted out, must really decide whose rows are taken."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from itertools import permutations
+
+from liop.owner.drafting import names
+from liop.owner.reading.across_rows import parsed
+from liop.owner.reading.database import Database
+from liop.owner.reading.origins import Trace, traced
+from liop.owner.reading.selected_files import File, digest_of_select
+from liop.owner.reading.spellings import as_loose_id
+from liop.owner.reading.unnamed_people import place_of
+from liop_protocol.errors import InputError
+
+# What an export may leave of an id such as P-007.
+_PLAINER = (r"regexp_replace(id, '[^\pL\d]', '', 'g')", r"regexp_replace(id, '^\pL+\W?0*', '')")
+
+
+def refuse_idle_lists(
+    database: Database, select: str, files: list[File], private: Mapping[str, File]
+) -> None:
+    """`private` has the files that may be about people, by their stems in lower case."""
+    trace = traced(parsed(database, select), None)
+    for (file, index), (other, place) in _equated_ids(trace, private):
+        if _has_plainer_ids(database, file, index, other, place):
+            raise InputError(
+                f"the SELECT compares {file.name}.{file.source.names[index]} with "
+                f"{other.name}.{other.source.names[place]}, which has some of its ids without "
+                "their punctuation or first letters, and takes them for different people. Write "
+                "them alike, in the files or in the SELECT"
+            )
+    for stem in sorted({one.file for one in trace.in_conditions} & private.keys()):
+        if _admits_anybody(database, select, files, private[stem], trace):
+            name = private[stem].name
+            raise InputError(
+                f"the SELECT takes the same rows whomever {name} lists, so a column's name in it "
+                "probably means another file's. Put the file before each name, as in "
+                f"{name}.{private[stem].source.names[0]}. If it is a list that is about nobody, "
+                f"pass --about-nobody {shlex.quote(name)}"
+            )
+
+
+def _equated_ids(
+    trace: Trace, files: Mapping[str, File]
+) -> Iterator[tuple[tuple[File, int], tuple[File, int]]]:
+    for origins in set(map(frozenset, trace.equated)):
+        named = ((files.get(one.file), name) for one, name in origins)
+        places = ((file, place_of(file, name)) for file, name in named if file)
+        columns = {(file, index) for file, index in places if index is not None}
+        if any(names.may_hold_ids(file.source.names[index]) for file, index in columns):
+            yield from permutations(columns, 2)
+
+
+def _has_plainer_ids(database: Database, file: File, index: int, other: File, place: int) -> bool:
+    """An email address with other points is another's."""
+    own, theirs = (
+        f"SELECT DISTINCT {as_loose_id(f'c{n}')} AS id FROM {one.table} WHERE c{n} IS NOT NULL"
+        for one, n in ((file, index), (other, place))
+    )
+    return bool(
+        database.run(
+            f"WITH own AS MATERIALIZED ({own}), theirs AS MATERIALIZED ({theirs}) "
+            f"SELECT unnest([{', '.join(_PLAINER)}]) FROM (FROM own EXCEPT FROM theirs) "
+            "WHERE NOT contains(id, '@') INTERSECT (FROM theirs EXCEPT FROM own) LIMIT 1"
+        )
+    )
+
+
+def _admits_anybody(
+    database: Database, select: str, files: list[File], listing: File, trace: Trace
+) -> bool:
+    """If a list's ids decide, each half of it admits rows of its own and not all of them."""
+
+    def rows(where: str) -> int:
+        for file in files:
+            file.show(database, where=where if file is listing else "true")
+        return (digest_of_select(database, select, files, {}) or (0,))[0]
+
+    stem = listing.name.lower()
+    used = (name for sides in trace.matches for one, name in sides[0] if one.file == stem)
+    keys = {n for n, name in enumerate(listing.source.names) if names.may_hold_ids(name)}
+    keys |= {n for name in used if (n := place_of(listing, name)) is not None}
+    none = rows("false")
+    admitted = rows("true") - none
+    return admitted > 0 and all(
+        sum(rows(f"hash(c{key}) % 2 = {half}") - none for half in (0, 1)) > 1.5 * admitted
+        for key in keys or {0}
+    )

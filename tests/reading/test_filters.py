@@ -1,0 +1,154 @@
+"""A filter on consent, or a list of who has opted out, leaves out whom it is meant to."""
+
+import json
+import os
+
+import duckdb
+import pytest
+
+import liop
+from liop_protocol.errors import InputError
+
+pytestmark = pytest.mark.slow
+
+
+def patients(words=("no", "no", "yes"), spell="P{:03}".format):
+    rows = (f"{spell(n)},{20 + n % 50},{words[n % len(words)]}\n" for n in range(120))
+    return "patient_id,age,opted_out\n" + "".join(rows)
+
+
+def listed(heading, spell="P{:03}".format, numbers=range(20)):
+    return f"{heading}\n" + "".join(f"{spell(n)}\n" for n in numbers)
+
+
+@pytest.fixture
+def sealed(tmp_path):
+    def rows(files, policy):
+        (output := tmp_path / "bundle.liop").unlink(missing_ok=True)
+        return liop.seal(files, policy, liop.SecretKey.generate(), output).rows
+
+    return rows
+
+
+@pytest.mark.parametrize("mode", ["private", "screened"])
+@pytest.mark.parametrize(
+    ("test", "words"),
+    [
+        ("opted_out <> 'yes'", ("No", "No", "Yes")),
+        ("opted_out NOT IN ('yes', 'maybe')", ("no", "no", "Y")),
+        ("lower(opted_out) IS DISTINCT FROM 'yes'", ("no", "no", "TRUE")),
+        ("opted_out = 'no'", ("no", "NO", "yes")),
+        ("opted_out NOT LIKE '%yes%'", ("no", "no", "Yes by post")),
+        ("NOT list_contains(['yes'], opted_out)", ("0", "0", "1")),
+        ("CASE opted_out WHEN 'yes' THEN false ELSE true END", ("no", "no", "\uff39\uff25\uff33")),
+    ],
+)
+def test_a_later_export_in_other_words_is_refused(mode, test, words, save, init, sealed):
+    select = f"SELECT patient_id, age FROM data WHERE {test}"
+    policy = init(path := save(patients()), "--select", select, "--mode", mode)
+    assert sealed(path, policy) == 80
+    with pytest.raises(InputError, match="the SELECT tests for '(yes|no|%yes%)'"):
+        sealed(save(patients(words)), policy)
+
+
+@pytest.mark.parametrize(
+    ("select", "words"),
+    [
+        ("SELECT *, opted_out AS said FROM data WHERE lower(opted_out) = 'no'", ("No", "NO", "y")),
+        ("FROM data WHERE opted_out IN ('no', 'N')", ("no", "N", "yes")),
+        ("FROM data WHERE opted_out = 'no' AND opted_out <> 'NO'", ("no", "no", "NO")),
+        ("FROM data WHERE opted_out <> 'AA'", ("Aa", "aa", "AA")),
+        ("FROM data WHERE opted_out <> 'N'", ("F", "0", "N")),
+        ("SELECT *, lower(opted_out) = 'no' FROM data WHERE opted_out <> 'x'", ("No", "no", "x")),
+    ],
+)
+def test_spellings_that_the_select_allows_for_pass(select, words, save, init, sealed):
+    path = save(patients(words))
+    assert sealed(path, init(path, "--select", select)) == 80
+
+
+@pytest.mark.parametrize(
+    ("heading", "slip", "meant"),
+    [
+        ("id", "patient_id IN (SELECT patient_id FROM agreed)", "patient_id IN (FROM agreed)"),
+        (
+            "patient_id",
+            "EXISTS (FROM agreed WHERE agreed.patient_id = patient_id)",
+            "EXISTS (FROM agreed WHERE agreed.patient_id = p.patient_id)",
+        ),
+        (
+            "person_id",
+            "EXISTS (FROM agreed WHERE p.patient_id = patient_id)",
+            "EXISTS (FROM agreed WHERE person_id = patient_id)",
+        ),
+    ],
+)
+def test_a_list_that_admits_anybody_is_refused(heading, slip, meant, save, init, sealed):
+    files = [save(patients(), "patients.csv"), save(listed(heading), "agreed.csv")]
+    asked = init.refusal(*files, "--select", f"FROM patients p WHERE {slip}")
+    assert "whomever agreed lists" in asked
+    policy = init(*files, "--select", f"FROM patients p WHERE {meant}")
+    assert sealed(files, policy) == 20
+    for everybody in (range(120), [7, 7]):
+        save(listed(heading, numbers=everybody), "agreed.csv")
+        assert sealed(files, policy) == len(set(everybody))
+
+
+WITHOUT = "FROM patients ANTI JOIN optout USING (patient_id)"
+
+
+@pytest.mark.parametrize("spell", ["P-{:03}".format, "p {:03}".format, str])
+def test_a_list_in_another_format_is_refused(spell, save, init, sealed):
+    files = [save(patients(), "patients.csv"), save(listed("patient_id"), "optout.csv")]
+    policy = init(*files, "--select", WITHOUT)
+    save(listed("patient_id", numbers=range(500, 520)), "optout.csv")
+    assert sealed(files, policy) == 120
+    save(listed("patient_id", spell, range(1, 20)), "optout.csv")
+    with pytest.raises(InputError, match="without their punctuation or first letters"):
+        sealed(files, policy)
+
+
+def test_but_not_if_the_select_writes_it_alike(save, init, sealed):
+    files = [save(patients(), "patients.csv"), save(listed("id", "P-{:03}".format), "optout.csv")]
+    select = "FROM patients WHERE patient_id NOT IN (SELECT replace(id, '-', '') FROM optout)"
+    assert sealed(files, init(*files, "--select", select)) == 100
+
+
+def test_a_list_that_spells_its_key_in_two_ways_loses_nobody(save, init):
+    records = [{["patient_id", "Patient ID"][n % 2]: f"P{n:03}"} for n in range(20)]
+    files = [save(patients(), "patients.csv"), save(json.dumps(records), "optout.json")]
+    assert "If that is one column" in init.refusal(*files, "--select", WITHOUT)
+
+
+@pytest.fixture
+def partitioned(tmp_path):
+    for year in range(3):
+        (part := tmp_path / f"data/year={year}").mkdir(parents=True)
+        duckdb.sql(f"SELECT 'P{year}' || range AS patient_id FROM range(40)").to_parquet(
+            str(part / "part.parquet")
+        )
+    return tmp_path / "data"
+
+
+def test_a_linked_partition_is_read_once(partitioned, init, sealed):
+    policy = init(partitioned)
+    (linked := partitioned / "year=2").symlink_to(linked.rename(partitioned.with_name("old")))
+    assert sealed(partitioned, policy) == 120
+    (partitioned / "year=3").symlink_to("year=1")
+    with pytest.raises(InputError, match="would be read twice"):
+        sealed(partitioned, policy)
+    (partitioned / "year=3").unlink()
+    partitioned.with_name("old").rename(partitioned.with_name("unmounted"))
+    with pytest.raises(InputError, match="year=2: No such file"):
+        sealed(partitioned, policy)
+
+
+def test_a_partition_that_cannot_be_listed_is_not_passed_over(partitioned, init, monkeypatch):
+    def listdir(path, real=os.listdir):  # root may list any folder
+        if str(path).endswith("year=1"):
+            raise PermissionError(13, "Permission denied")
+        return real(path)
+
+    monkeypatch.setattr(os, "listdir", listdir)
+    monkeypatch.setattr(os, "scandir", lambda path, real=os.scandir: listdir(path, real))
+    assert "year=1: Permission denied" in init.refusal(partitioned)
