@@ -483,6 +483,53 @@ def test_rows_that_are_written_late_to_a_renamed_file_are_fed(path, follow):
     assert follow(path) == ""
 
 
+@pytest.mark.parametrize("from_start", [True, False])
+def test_a_folder_link_that_has_moved_on_hides_no_row(tmp_path, follow, from_start):
+    for month in ("03", "04"):
+        (tmp_path / month).mkdir()
+        (tmp_path / month / "log.csv").write_text(f"a,b\n{month},1\n")
+    (link := tmp_path / "now").symlink_to("03")
+    assert follow(link / "log.csv", from_start=True) == "03,1"
+    link.unlink()
+    link.symlink_to("04")
+    with pytest.raises(InputError, match="not the file that was last followed"):
+        follow(link / "log.csv", from_start=from_start)
+    assert follow(link / "log.csv", from_start=True, anew=True) == "04,1"
+    assert follow(link / "log.csv") == follow(tmp_path / "04/log.csv") == ""
+
+
+def moved_on(path, follow, first=b"a,b\n1,1\n"):
+    old = path.with_name("log.csv.1")
+    path.write_bytes(first)
+    follow(path, lambda: (path.rename(old), path.write_bytes(b"a,b\n2,2\n")), from_start=True)
+    return old
+
+
+@pytest.mark.parametrize("first", [b"a,b\n", b"a,b\n1,1\n"])
+def test_so_are_those_that_come_while_no_feed_runs(path, follow, first):
+    old = moved_on(path, follow, first)
+    grow(old, b"3,3\n4,")
+    assert follow(path) == "3,3"
+    grow(old, b"4\n")
+    old.rename(path.with_name("log.csv.2"))
+    path.rename(old)
+    path.write_bytes(b"a,b\n5,5\n")
+    assert sorted(follow(path).split()) == ["4,4", "5,5"]
+    assert follow(path) == ""
+
+
+@pytest.mark.parametrize("late", [b"", b"3,3\n"])
+def test_and_packing_the_renamed_file_meanwhile_hides_none(path, follow, late):
+    old, packed = moved_on(path, follow), path.with_name("log.csv.1.gz")
+    packed.write_bytes(gzip.compress(old.read_bytes() + late))
+    old.unlink()
+    if late:
+        with pytest.raises(InputError, match=r"written to .*log\.csv\.1\.gz .* after byte 8"):
+            follow(path)
+        packed.unlink()
+    assert follow(path) == ""
+
+
 @pytest.mark.parametrize("unread", [b"", b"2,2\n"])
 def test_a_copy_that_was_packed_at_once_hides_no_row(path, follow, unread):
     def rotate():

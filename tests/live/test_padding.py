@@ -134,7 +134,7 @@ async def test_the_memory_in_use_follows_the_batches_and_is_bounded(monkeypatch)
 
 def test_a_bundles_notes_show_neither_fed_tables_nor_how_far_a_file_was_read():
     def size(offset, **fed):
-        bookmark = Bookmark(bytes(32), bytes(32), offset, bytes(24), bytes(192))
+        bookmark = Bookmark(bytes(32), bytes(32), offset, bytes(24), bytes(296))
         return len(encode_notes(Notes(sources={"t" * 64: {}}, bookmarks=(bookmark,), **fed)))
 
     followed = {"t" * 64: Followed(bytes(128), bytes(128))}

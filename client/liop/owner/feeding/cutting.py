@@ -7,11 +7,12 @@ import functools
 import io
 import json
 import logging
+import os
 import re
 import time
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 from liop import limits
 from liop.owner.reading.options import END_OF_FILE, InMemoryFile, NoRowsError, SourceOptions
@@ -145,7 +146,9 @@ class Cutter:
             names += map(str, range(len(names), len(record)))
             yield dict(zip(names, record, strict=False))
 
-    def skip_to(self, offset: int) -> None:
+    def go_on_after(self, file: BinaryIO, offset: int) -> None:
+        """It needs the file's top for the header."""
+        self.take(os.pread(file.fileno(), min(offset, limits.MAX_SOURCE_LINE_BYTES), 0))
         if self.head is not None:
             self.offset, self.rest = offset, b""
 

@@ -27,7 +27,7 @@ from liop.owner.feeding.gaps import (
     refuse_packed_copies,
 )
 from liop.owner.feeding.late_rows import LateRows
-from liop.owner.feeding.repeats import Cells, Repeats, lone_mark, with_mark
+from liop.owner.feeding.repeats import SAMPLE_BYTES, Cells, Repeats, lone_mark, with_mark
 from liop.owner.feeding.seen import Seen
 from liop.owner.feeding.successors import POLL_SECONDS, Successors
 from liop.owner.notes import INODE_BYTES, may_be_of, table_tag
@@ -39,6 +39,7 @@ from liop_protocol.stored.batch import Bookmark
 log = logging.getLogger(__name__)
 
 _MOST_FILES = MAX_BOOKMARKS - 1  # a claim may have taken the last place
+_SPELLING = slice(SAMPLE_BYTES, SAMPLE_BYTES + 8)  # in a bookmark's sample
 
 
 class _RepeatError(Exception):
@@ -75,6 +76,8 @@ def followed(
             refuse_copies_since(path, opened_at, new_cutter)
         repeats, seen = Repeats(columns, last.sample if last else b""), Seen(files.file, start)
         repeats.resume(_cells(files.file, new_cutter(), start))
+        late = LateRows(files)
+        late.resume(path, last.sample[_SPELLING.stop :] if last else b"", new_cutter)
         try:
             if last and not start:
                 _refuse_repeats(repeats, _cells(files.file, new_cutter()))
@@ -87,7 +90,7 @@ def followed(
                 )
             has_bookmark = last or (from_start and any(_cells(files.file, new_cutter())))
             opening = [] if has_bookmark else [(None, seen)]
-            for step in chain(opening, _new_rows(path, files, new_cutter, seen, repeats)):
+            for step in chain(opening, _new_rows(path, files, new_cutter, seen, repeats, late)):
                 if step is None:
                     yield None
                     continue
@@ -97,6 +100,7 @@ def followed(
                 sample = repeats.sample()
                 if lone_mark(sample) is not None:
                     sample = with_mark(sample, files.newest_rotated_ns)
+                sample += _spelling(path, table) + late.places()
                 last = Bookmark(source, read.hash, read.size, inode, sample)
                 yield rows, last
         except _RepeatError as repeat:
@@ -111,7 +115,12 @@ def followed(
 
 
 def _new_rows(
-    path: Path, files: Successors, new_cutter: Callable[[], Cutter], seen: Seen, repeats: Repeats
+    path: Path,
+    files: Successors,
+    new_cutter: Callable[[], Cutter],
+    seen: Seen,
+    repeats: Repeats,
+    late: LateRows,
 ) -> Iterator[tuple[Lines, Seen] | None]:
     """From one file after another, each time with what has been read of that file."""
 
@@ -121,7 +130,6 @@ def _new_rows(
         return rows, seen
 
     headings: list[str] = []
-    late = LateRows(files)
     while True:
         cutter = new_cutter()
         cutter.earlier_headings = headings
@@ -184,12 +192,17 @@ def _resume(
         digest("feed source", one, *end) for one in spellings for end in ([table.encode()], [])
     ]
     for last in reversed([one for one in bookmarks if may_be_of(one, table)]):
-        is_named = last.source in sources
+        is_named = last.source in sources or last.sample[_SPELLING] == _spelling(path, table)
         if _was_followed(last, table, file, is_named):
             return last.source, last, last.offset
         if is_named:
             return last.source, last, None
     return sources[0], None, None
+
+
+def _spelling(path: Path, table: str) -> bytes:
+    """It stays when a link to the file's folder is pointed at the next one."""
+    return digest("feed spelling", os.fsencode(path.absolute()), table.encode())[:8]
 
 
 def _was_followed(last: Bookmark, table: str, file: BinaryIO, is_named: bool) -> bool:
@@ -222,8 +235,7 @@ def _read_on(files: Successors, cutter: Cutter, seen: Seen) -> Iterator[Lines | 
     """Until the file is replaced or written anew. `seen` keeps up with the rows handed out."""
     file = files.file
     if seen.size:
-        cutter.take(os.pread(file.fileno(), min(seen.size, limits.MAX_SOURCE_LINE_BYTES), 0))
-        cutter.skip_to(seen.size)
+        cutter.go_on_after(file, seen.size)
     while True:
         # Asked first, so that what was written before the change is still read.
         is_replaced, pending = files.is_replaced(), cutter.rest
@@ -232,7 +244,7 @@ def _read_on(files: Successors, cutter: Cutter, seen: Seen) -> Iterator[Lines | 
         if not _is_unchanged(file, cutter, seen):
             return
         start, rows = cutter.offset, cutter.take(data)
-        seen.extend((pending + data)[max(0, seen.size - start) : cutter.offset - start])
+        seen.catch_up((pending + data)[: cutter.offset - start], start)
         if rows:
             yield rows
         cutter.report_waiting()

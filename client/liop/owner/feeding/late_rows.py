@@ -2,16 +2,24 @@
 
 import logging
 import os
+import struct
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import BinaryIO
 
 from liop import limits
 from liop.owner.feeding.cutting import Cutter, Lines
+from liop.owner.feeding.rotations import beside, rotated_at, unpacked
 from liop.owner.feeding.seen import END_BYTES, Seen
 from liop.owner.feeding.successors import KEPT_OPEN, Successors
+from liop_protocol.errors import InputError
+from liop_protocol.keys import digest
 
 log = logging.getLogger(__name__)
+
+# A renamed file's inode, how far it was fed, and a hash of its top.
+_PLACE = struct.Struct("<QQ8s")
 
 
 class LateRows:
@@ -26,6 +34,27 @@ class LateRows:
         if was_renamed:
             self._renamed.append((file, cutter, seen))
 
+    def places(self) -> bytes:
+        """For a bookmark. Of a fixed size, since the operator sees that."""
+        places = b"".join(
+            _PLACE.pack(os.fstat(file.fileno()).st_ino, seen.size, _hashed(seen.first))
+            for file, _, seen in self._renamed
+            if self._files.is_left(file)
+        )
+        return places.ljust(KEPT_OPEN * _PLACE.size, b"\0")
+
+    def resume(self, path: Path, places: bytes, new_cutter: Callable[[], Cutter]) -> None:
+        """Go on with the files that an earlier feed had left."""
+        by_inode = {status.st_ino: other for other, status in beside(path)}
+        for inode, size, top in (one for one in _PLACE.iter_unpack(places) if one[0]):
+            other = by_inode.get(inode)
+            if other is None or _top_of(other, size, top, size) is None:
+                _refuse_longer_copies(path, size, top, new_cutter)
+                continue
+            file, cutter = self._files.keep_open(other), new_cutter()
+            cutter.go_on_after(file, size)
+            self.note(file, cutter, Seen(file, size), was_renamed=True)
+
     def take(self, current: Seen) -> Iterator[Lines]:
         for one in list(self._renamed):
             file, cutter, seen = one
@@ -38,7 +67,9 @@ class LateRows:
                     log.warning("a renamed file has gained a later one's rows, and is left alone")
                     self._renamed.remove(one)
                     break
-                if rows := cutter.take(data):
+                start, rows = cutter.offset, cutter.take(data)
+                seen.catch_up(os.pread(file.fileno(), cutter.offset - start, start), start)
+                if rows:
                     yield rows
 
     def _is_archived(self, data: bytes, head: bytes, file: BinaryIO, current: Seen) -> bool:
@@ -48,3 +79,28 @@ class LateRows:
         data = data.removeprefix(head)
         rows = (top.removeprefix(head) for top in tops)
         return b"\n" in data and any(own and own[: len(data)] == data[: len(own)] for own in rows)
+
+
+def _refuse_longer_copies(
+    path: Path, size: int, top: bytes, new_cutter: Callable[[], Cutter]
+) -> None:
+    """Of a renamed file that has since been packed or moved."""
+    times = rotated_at(path)
+    for other in sorted(times, key=times.__getitem__)[-2 * KEPT_OPEN :]:
+        # A header alone is the top of every file.
+        if (own := _top_of(other, size, top, size + 1)) and new_cutter().take(own):
+            raise InputError(
+                f"rows were written to {other} after the feed had gone on to {path}. Add those "
+                f"after byte {size:,}, when it is unpacked, with `liop feed`, and then move it to "
+                "another folder"
+            )
+
+
+def _top_of(other: Path, size: int, top: bytes, least_bytes: int) -> bytes | None:
+    """If it begins as the file that was fed up to `size` did, and is long enough."""
+    own, whole = unpacked(other, min(size, END_BYTES)) or (b"", -1)
+    return own if whole >= least_bytes and _hashed(own) == top else None
+
+
+def _hashed(top: bytes) -> bytes:
+    return digest("feed top", top)[:8]

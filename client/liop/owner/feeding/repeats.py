@@ -18,6 +18,7 @@ _MOST_OLDER_MARKS = 256
 # Among rows that often repeat, only so many in the same order show an edit.
 _RUN_ROWS = 16
 _SAMPLE = struct.Struct("<24Q")
+SAMPLE_BYTES = _SAMPLE.size
 
 
 class Repeats:
@@ -26,7 +27,7 @@ class Repeats:
     def __init__(self, columns: Collection[str], sample: bytes) -> None:
         self._columns = {name.casefold() for name in columns}
         # One of these shows a repeat. Of the likely ones, it takes `_needed` in a row.
-        self._sure = set(_SAMPLE.unpack(sample) if sample else ()) - {0}
+        self._sure = set(_SAMPLE.unpack_from(sample) if sample else ()) - {0}
         self._likely: set[int] = set()
         self._needed = 1
         self._older: list[int] = sorted(self._sure)
@@ -85,7 +86,7 @@ class Repeats:
 
     def sample(self) -> bytes:
         """Of a fixed size, since the operator sees the size of a bookmark."""
-        count = _SAMPLE.size // 8
+        count = SAMPLE_BYTES // 8
         return _SAMPLE.pack(*[*self._own_sample(), *self._older, *[0] * count][:count])
 
     def _own_sample(self) -> list[int]:
@@ -116,12 +117,13 @@ class Repeats:
 
 def with_mark(sample: bytes, mark: int) -> bytes:
     """So that a later feed, which has only the sample, stops at the same row."""
-    return _SAMPLE.pack(*_SAMPLE.unpack(sample.ljust(_SAMPLE.size, b"\0"))[:-1], mark)
+    kept = _SAMPLE.unpack_from(sample.ljust(SAMPLE_BYTES, b"\0"))[:-1]
+    return _SAMPLE.pack(*kept, mark) + sample[SAMPLE_BYTES:]
 
 
 def lone_mark(sample: bytes) -> int | None:
     """What `with_mark` put into the sample of no rows. None if there have been rows."""
-    *others, last = _SAMPLE.unpack(sample) if sample else (1, 0)
+    *others, last = _SAMPLE.unpack_from(sample) if sample else (1, 0)
     return None if any(others) else int(last)
 
 

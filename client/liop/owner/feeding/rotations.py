@@ -29,7 +29,7 @@ def rotated_names(path: Path) -> str:
 def rotated_at(path: Path) -> dict[Path, int]:
     """The files that are named like rotated ones, packed or not, and when each was written."""
     pattern = re.compile(f"{rotated_names(path)}({_PACKED})?")
-    return {one: own.st_mtime_ns for one, own in _beside(path) if pattern.fullmatch(one.name)}
+    return {one: own.st_mtime_ns for one, own in beside(path) if pattern.fullmatch(one.name)}
 
 
 def is_packed(path: Path) -> bool:
@@ -54,8 +54,8 @@ def unseen_between(
     With `by_top`, if their names follow no series, any file with the same first line may be one.
     """
     first, last = (os.fstat(file.fileno()) for file in (earlier, later))
-    beside = dict(_beside(path))
-    names = {status.st_ino: other.name for other, status in beside.items()}
+    others = dict(beside(path))
+    names = {status.st_ino: other.name for other, status in others.items()}
     own, next_name = (names.get(one.st_ino, path.name) for one in (first, last))
     series = _series(own, next_name)
     pattern = re.compile(f"{series}({_PACKED})?" if series else rotated_names(path) + _PACKED)
@@ -63,10 +63,10 @@ def unseen_between(
     start = path.name if own.startswith(path.name) else ""
     found = [
         other
-        for other, status in sorted(beside.items(), key=lambda item: item[1].st_mtime_ns)
+        for other, status in sorted(others.items(), key=lambda item: item[1].st_mtime_ns)
         if first.st_mtime_ns < status.st_mtime_ns <= last.st_mtime_ns
         if status.st_ino not in seen_inodes
-        if not (is_packed(other) and other.with_suffix("") in beside)
+        if not (is_packed(other) and other.with_suffix("") in others)
         if pattern.fullmatch(other.name) or (other.name.startswith(start) and _begins(other, head))
     ]
     # A file that is gone may have been packed just now.
@@ -74,7 +74,7 @@ def unseen_between(
     return found[1:] if is_own_copy else found
 
 
-def _beside(path: Path) -> Iterator[tuple[Path, os.stat_result]]:
+def beside(path: Path) -> Iterator[tuple[Path, os.stat_result]]:
     for folder in {path.parent.resolve(), path.resolve().parent}:
         for other in folder.glob("*"):
             with contextlib.suppress(OSError):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from liop import limits
-from liop.owner.feeding.rotations import rotated_at, rotated_names, unseen_between
+from liop.owner.feeding.rotations import beside, rotated_at, rotated_names, unseen_between
 
 POLL_SECONDS = 0.1
 KEPT_OPEN = 4  # of the files that have been read
@@ -51,6 +51,13 @@ class Successors:
             self._let_go()
             self._left.append(self.file)
             self.file = self._waiting.popleft()
+
+    def keep_open(self, renamed: Path) -> BinaryIO:
+        """One that an earlier feed has left."""
+        file = renamed.open("rb", buffering=0)
+        self._known.add(_status(file).st_ino)
+        self._left.append(file)
+        return file
 
     def is_left(self, file: BinaryIO) -> bool:
         """Whether it is still open, and has not got the name back."""
@@ -93,13 +100,11 @@ class Successors:
         `is_it` is also told whether a file is named like a rotated one.
         """
         rotated, found = dict(self._rotated()), []
-        for folder in {self._path.parent, self._path.resolve().parent}:
-            for other in folder.glob("*"):
-                with contextlib.suppress(OSError):
-                    if other.is_file() and not other.samefile(self._path):
-                        with other.open("rb") as file:
-                            if is_it(file, other in rotated):
-                                found.append((_status(file).st_size, other))
+        inodes = set(rotated.values())
+        for other, status in beside(self._path):
+            with contextlib.suppress(OSError), other.open("rb") as file:
+                if not other.samefile(self._path) and is_it(file, status.st_ino in inodes):
+                    found.append((status.st_size, other))
         if not found:
             return False
         self.go_through(max(found)[1])
