@@ -92,6 +92,10 @@ def test_unlock_refuses_each_wrong_ledger_until_told_otherwise(tmp_path, capsys,
         memory.remember(node.sealed.manifest, {"": SeenHead(9, bytes(32))})
         code, message = owner("audit")
         assert code == 4 and "lacks entry 8" in message
+        with pytest.raises(liop.VerificationError, match="lacks entry 8"):
+            liop.Feed(node.owner_profile)
+        with pytest.raises(liop.VerificationError, match="lacks entry 8"):
+            liop.fold(node.owner_profile, node.policy, tmp_path / "folded.liop")
         assert owner("audit", FLAG) == owner("audit") == (0, "")
 
 
@@ -144,7 +148,7 @@ def test_sim_refuses_an_older_ledger_and_a_new_name(tmp_path):
         with pytest.raises(liop.InputError, match='set name = "tiny"'):
             node.unlock()
     held = node.bundle.read_bytes()
-    with pytest.raises(liop.InputError, match="looks like tiny"):
+    with pytest.raises(liop.InputError, match="has served tiny"):
         SimulatedNode(data, renamed, state).__enter__()
     assert node.bundle.read_bytes() == held
 
@@ -191,7 +195,7 @@ def test_a_damaged_memory_is_not_taken_for_an_empty_one(key_file):
         memory_of(key_file).recall("tiny")
 
 
-def test_another_table_under_the_same_key_needs_no_flag(key_file, tmp_path):
+def test_no_other_name_gets_a_budget_of_its_own_unasked(key_file, tmp_path):
     def manifest(name, *columns):
         declared = "".join(f'{column} = {{ type = "integer" }}\n' for column in columns)
         text = f'[dataset]\nname = "{name}"\n[columns]\n{declared}[tools.t]\nmode = "screened"'
@@ -200,9 +204,11 @@ def test_another_table_under_the_same_key_needs_no_flag(key_file, tmp_path):
 
     memory = memory_of(key_file)
     memory.remember(manifest("patients", "id", "age", "cost", "ward"), {})
-    memory.check(manifest("sensors", "id", "volts", "amps"))
-    with pytest.raises(liop.InputError, match="looks like patients"):
-        memory.check(manifest("patients_2", "ID", "Age", "cost", "town", "sex"))
+    export = manifest("export", "studiennr", "alter", "kosten", "station")
+    with pytest.raises(liop.InputError, match=f'name = "patients".*another key.*{FLAG}'):
+        memory.check(export)
+    memory.remember(export, {}, afresh=True)  # as an unlock with the flag does
+    memory.check(export)
 
 
 def test_a_renamed_table_does_not_refill_its_fields(key_file):
@@ -241,3 +247,19 @@ def test_a_renamed_tool_or_column_does_not_refill_its_queries(key_file):
         memory.check(manifest("a c", "id age"))
     with pytest.raises(liop.InputError, match="field age of tiny is now years"):
         memory.check(manifest("a b", "id years"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", ["append", "replace"])
+def test_a_backup_from_before_a_delivery_does_not_pass_for_the_node(tmp_path, change):
+    state, policy = tmp_path / "state", parse_policy(POLICY + "[workers]\ncount = 1")
+    with SimulatedNode([{"age": 30}], policy, state) as node:
+        back_up(node.ledger, tmp_path / "backup.db")
+        node._looking_owner.close()
+        node._looking_owner = None  # as on a real node, where only the feed looks
+        with liop.Feed(node.owner_profile) as feed:
+            getattr(feed, change)([{"age": 31}])
+    shutil.copy(tmp_path / "backup.db", node.ledger)
+    shutil.rmtree(f"{node.bundle}.feed")
+    with pytest.raises(liop.VerificationError, match="whatever was fed"):
+        SimulatedNode([{"age": 30}], policy, state, drop_fed_rows=True).__enter__()

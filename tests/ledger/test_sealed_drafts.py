@@ -134,10 +134,10 @@ def test_another_export_of_the_same_columns_is_known_by_them(tmp_path, spell):
     respelled = {spell(name): one for name, one in sole(POLICY).columns.items()}
     table = replace(sole(POLICY), columns=respelled, person=spell("host"))
     other = replace(POLICY.dataset, name="february", tables={"february": table})
-    with live_node(tmp_path / "state", POLICY) as node:
-        memory = LedgerMemory(node.owner_key, simulated=True)
-        with pytest.raises(liop.InputError, match="looks like readings"):
-            memory.check_name(other)
+    key = shutil.copy(ROOT / "tests/samples/v1/owner.key", tmp_path)
+    liop.seal(readings(1), drafted("1"), key, tmp_path / "first.liop")
+    memory = LedgerMemory(liop.load_key(key), simulated=False)
+    assert memory.sealed_drafts(other) == [drafted("1").draft]
 
 
 @pytest.mark.parametrize("cost", [{"rho": 0.4}, {"rho": 0.01, "delta": 4e-8}])

@@ -303,7 +303,7 @@ def test_a_linked_stream_makes_the_same_calls_with_rows_or_without(running, monk
     with piping(running, "labs", first=b"visit,level\n1,5\n"):
         wait_for_more_batches(running, 5)
         turns = " ".join(calls).split("AppendBatch")[1:-1]
-    assert set(turns) == {" AskFeed "}
+    assert set(turns) == {" AskHeads AskFeed "}
     with liop.Feed(running.owner_profile) as feed, pytest.raises(liop.InputError, match="no rows"):
         feed.append([])
 

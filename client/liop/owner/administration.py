@@ -15,27 +15,25 @@ from liop.connection.forks import CopiedApart
 from liop.connection.loop import wait
 from liop.connection.profile import Profile, as_profile
 from liop.connection.sessions import DEFAULT_TIMEOUT_SECONDS, Connection, Session
-from liop.connection.trust import require_same
 from liop.disk.files import PathLike
 from liop.disk.key_file import as_key
 from liop.owner import kept_bundles
 from liop.owner.bundle_files import bundle_header, look_into
 from liop.owner.draft_terms import require_later_drafts_paid
-from liop.owner.ledger_memory import LedgerMemory, RewoundLedgerError, rewound
+from liop.owner.ledger_lookout import Lookout
+from liop.owner.ledger_memory import LedgerMemory
 from liop.owner.notes import decode_notes
 from liop_protocol import codec, limits
 from liop_protocol.errors import (
     InputError,
     LiopError,
     RefusedError,
-    Rule,
     UnavailableError,
     VerificationError,
 )
 from liop_protocol.keys import verify_signature
 from liop_protocol.session.administration import Grant, Spending, revocation_terms
 from liop_protocol.session.messages import (
-    AskHeads,
     AskSpending,
     ImportSpending,
     ReadLedger,
@@ -50,14 +48,12 @@ from liop_protocol.stored.ledger import (
     Adjustment,
     Entry,
     Event,
-    SeenHead,
     chain_key,
     open_entry,
     record_hash,
 )
 from liop_protocol.stored.manifest import Manifest, dataset_id
 from liop_protocol.stored.policy import ANYONE
-from liop_protocol.unmeasured.trusted.receipt_signature import verify_signed
 from liop_protocol.unmeasured.trusted.sealing import data_key, ledger_key
 from liop_protocol.unmeasured.trusted.secret_key import SecretKey, parse_public_key
 
@@ -103,6 +99,7 @@ class Owner(CopiedApart):
         owner = self._connection.require_owner("this")
         self._key = owner
         self._memory = LedgerMemory(owner, simulated=bool(self._profile.simulated_root_sha256))
+        self._lookout = Lookout(self._profile, self._memory)
 
     def unlock(
         self,
@@ -142,7 +139,7 @@ class Owner(CopiedApart):
         connection = Connection(
             self._profile.replace(min_dataset_version=0), self._key, self._connection.timeout
         )
-        seen, recipients = self._seen(unsafe_accept_ledger), set()
+        seen, recipients = self._lookout.seen(unsafe_accept_ledger), set()
         request = Unlock(signed.hash, data_key(self._key, signed), seen, drop_fed_rows)
 
         async def send(session: Session) -> None:
@@ -150,14 +147,18 @@ class Owner(CopiedApart):
             recipients.add(session.attested.statement.receipt_key)
             if len(recipients) > 1:
                 raise UnavailableError("another enclave has taken the first one's place")
-            with self._explaining_rewind(unsafe_accept_ledger):
+            with self._lookout.explaining_rewind(unsafe_accept_ledger):
                 await session.ask(request, NoneType)
             session.renew_at = 0  # it was opened on the version before
 
         try:
             wait(connection.in_session(send))
             self._memory.note_served(manifest, policy)
-            wait(connection.in_session(lambda session: self._look(session, unsafe_accept_ledger)))
+            wait(
+                connection.in_session(
+                    lambda session: self._lookout.look(session, unsafe_accept_ledger)
+                )
+            )
         except UnavailableError as error:
             if not recipients:
                 raise
@@ -176,7 +177,7 @@ class Owner(CopiedApart):
 
     def check_ledger(self) -> None:
         """Only look. Spending up to now can then not be undone by putting an older ledger back."""
-        wait(self._connection.in_session(self._look))
+        wait(self._connection.in_session(self._lookout.look))
 
     def revoke(self, agent: str, tools: Sequence[str] = ()) -> Revoked:
         """Shut `agent` out of these tools, or of all, on every node that shares the ledger.
@@ -197,7 +198,7 @@ class Owner(CopiedApart):
                 admitted += (await session.ask(request, list[str]))[0]
             with contextlib.suppress(LiopError):  # it has acted, whatever this finds
                 self._memory.remember(session.manifest, {}, revoked={agent: through})
-                await self._look(session)
+                await self._lookout.look(session)
             return Revoked(admitted, through)
 
         return wait(self._connection.in_session(send))
@@ -254,7 +255,7 @@ class Owner(CopiedApart):
 
     def audit(self, *, unsafe_accept_ledger: bool = False) -> list[AuditLog]:
         async def fetch(session: Session) -> list[AuditLog]:
-            heads = await self._look(session, unsafe_accept_ledger)
+            heads = await self._lookout.look(session, unsafe_accept_ledger)
             return [await self._audit_chain(session, head) for head in heads]
 
         return wait(self._connection.in_session(fetch))
@@ -271,39 +272,6 @@ class Owner(CopiedApart):
     @property
     def _dataset_id(self) -> bytes:
         return dataset_id(self._key.public_bytes, self._profile.dataset)
-
-    def _seen(self, afresh: bool) -> dict[str, SeenHead]:
-        known = None if afresh else self._memory.recall(self._profile.dataset)
-        return known.heads if known else {}
-
-    async def _look(self, session: Session, afresh: bool = False) -> list[receipt.Head]:
-        """The ledgers' heads, which the enclave signs only if they follow from the known ones."""
-        with self._explaining_rewind(afresh):
-            signed, _ = await session.ask(AskHeads(self._seen(afresh)), list[bytes])
-        heads = [self._verify_head(session, head) for head in signed]
-        seen = {head.chain: SeenHead(head.length, head.hash) for head in heads}
-        self._memory.remember(session.manifest, seen, afresh=afresh)
-        return heads
-
-    @contextlib.contextmanager
-    def _explaining_rewind(self, afresh: bool) -> Iterator[None]:
-        try:
-            yield
-        except RefusedError as error:
-            if error.rule is not Rule.LEDGER_REWOUND:
-                raise
-            finding = f"for {self._profile.dataset} at {self._profile.address}, {error}"
-            if afresh:
-                raise RewoundLedgerError(f"{finding}; restart the enclave first") from None
-            raise rewound(finding) from None
-
-    def _verify_head(self, session: Session, signed_head: bytes) -> receipt.Head:
-        head = verify_signed(session.attested.statement.receipt_key, signed_head, receipt.Head)
-        require_same(
-            session=(head.statement_hash, session.attested.statement_hash),
-            dataset=(head.dataset_id, self._dataset_id),
-        )
-        return head
 
     async def _audit_chain(self, session: Session, head: receipt.Head) -> AuditLog:
         key = chain_key(ledger_key(self._key, self._profile.dataset), head.chain)

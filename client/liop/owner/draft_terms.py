@@ -55,7 +55,7 @@ def refuse_new_draft(policy: Policy, memory: LedgerMemory, previous: Manifest | 
     for name, known in served.items():
         # The draft of a screened policy tells as much about people whom a budget has protected.
         if policy.has_mode("private") or not known.screened_tools:
-            alike = "" if name == policy.dataset.name else ", which has mostly the same columns,"
+            alike = "" if name == policy.dataset.name else ", which may have the same people,"
             raise InputError(
                 f"{name}{alike} has been in service, and this new draft would be charged even if "
                 "that passes `budget.epsilon`. Edit the policy that is in service. Or, if these "

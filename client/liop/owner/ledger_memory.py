@@ -102,11 +102,12 @@ class LedgerMemory:
         return self._datasets().get(name)
 
     def served_as(self, dataset: Dataset) -> dict[str, Remembered]:
-        """Itself if it has been in service, or else those that it may be under another name."""
+        """Itself if it has been in service, or else all that it may be under another name.
+
+        Another export of the same people can have other headings, ids and codes.
+        """
         known = self._datasets()
-        if dataset.name in known:
-            return {dataset.name: known[dataset.name]}
-        return {name: one for name, one in known.items() if _looks_like(dataset, one.columns)}
+        return {dataset.name: known[dataset.name]} if dataset.name in known else known
 
     def check(self, manifest: Manifest) -> None:
         """Refuse a bundle that would start a served table's budgets again, whatever the node."""
@@ -134,14 +135,14 @@ class LedgerMemory:
             self._update(path, name, lambda old: _merged(old, seen))
 
     def check_name(self, dataset: Dataset) -> None:
-        for other in self.served_as(dataset):
-            if other != (name := dataset.name):
-                raise InputError(
-                    f"the dataset {name} is new to this key, and looks like {other}, which it has "
-                    "served. Each name has a ledger of its own, so every budget would start "
-                    f'again. For the same people, set name = "{other}" under [dataset] in the '
-                    f"policy. For other people, pass {FLAG}"
-                )
+        others = [name for name in self.served_as(dataset) if name != dataset.name]
+        if others:
+            raise InputError(
+                f"this key has served {', '.join(others)}, and {dataset.name} is new to it. Each "
+                "name has a ledger of its own, so every budget would start again. For the same "
+                f'people, set name = "{others[0]}" under [dataset] in the policy. For other '
+                f"people, use another key (with `liop sim`, another --state), or pass {FLAG}"
+            )
 
     def check_writable(self) -> None:
         outputs.check(*((path, _KIND) for path in self._writable()))
@@ -327,8 +328,9 @@ def _edit(path: Path, change: Callable[[_File], None]) -> None:
 
 def rewound(finding: str) -> RewoundLedgerError:
     return RewoundLedgerError(
-        f"{finding}, so spent budgets would refill. Put the right ledger back; or, to go on "
-        f"with this one and forget what was spent, pass {FLAG}"
+        f"{finding}, so spent budgets would refill, and whatever was fed or revoked since would be "
+        f"undone. Put the right ledger back; or, to go on with this one, pass {FLAG} to "
+        "`liop unlock`, `sim`, `publish` or `audit`"
     )
 
 

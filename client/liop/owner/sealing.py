@@ -13,6 +13,7 @@ from liop.connection.sessions import DEFAULT_TIMEOUT_SECONDS, Connection, Sessio
 from liop.disk.files import PathLike
 from liop.disk.key_file import as_key
 from liop.owner.draft_terms import require_terms_kept
+from liop.owner.ledger_lookout import Lookout
 from liop.owner.ledger_memory import LedgerMemory
 from liop.owner.notes import Notes
 from liop.owner.pending_bundle import PendingBundle, Sealed
@@ -221,11 +222,13 @@ def fold(
         pending.forget_withdrawn()
     hiding = pseudonym_key(owner, policy.dataset.name)
     withdrawal = None if without is None else Withdrawal(without, policy, hiding, pending.withdrawn)
+    memory = LedgerMemory(owner, simulated=simulated)
     folding = Folding(policy, owner, drop_fed_values, unsafe_ignore_changed_files, withdrawal)
 
     async def fetch(session: Session) -> "Contents":
         if session.manifest.ledger == "dynamodb" and not aws_outputs:
             raise InputError("the node's bundle was sealed with --aws, so give that here too")
+        await Lookout(profile, memory).look(session)
         pending.come_after(session.manifest)
         if cut := pending.cut_into(
             len(session.manifest.data_commitments) if shards is None else shards
@@ -244,6 +247,5 @@ def fold(
         pending.require_sources_outside(contents)
         sealed = pending.write(contents, progress, drop_fed_rows=False, keep=True)
     if withdrawal:
-        memory = LedgerMemory(owner, simulated=simulated)
         memory.note_withdrawn_keys(policy.dataset.name, withdrawal.keys)
     return sealed

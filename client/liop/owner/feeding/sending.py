@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import time
 from collections.abc import Iterator
 
@@ -17,7 +18,8 @@ from liop.owner.feeding.batching import Delivery
 from liop.owner.feeding.chain import BatchChain, find_chain
 from liop.owner.feeding.linking import ServedKeys
 from liop.owner.feeding.rivals import Rivals
-from liop.owner.ledger_memory import LedgerMemory
+from liop.owner.ledger_lookout import Lookout
+from liop.owner.ledger_memory import LedgerMemory, RewoundLedgerError
 from liop.owner.tables import Read
 from liop_protocol import codec
 from liop_protocol.errors import InputError, LiopError, UnavailableError
@@ -25,6 +27,8 @@ from liop_protocol.session.messages import AppendBatch, FeedPosition, SendHeartb
 from liop_protocol.stored.batch import Batch, Bookmark, Heartbeat, Mark, Rows, feed_key
 from liop_protocol.unmeasured.trusted.sealing import data_key, seal_batch, sign_heartbeat
 from liop_protocol.unmeasured.trusted.secret_key import SecretKey
+
+log = logging.getLogger(__name__)
 
 # A feed counts as stopped once this many heartbeats in a row are overdue.
 MISSED_HEARTBEATS = 3
@@ -54,7 +58,9 @@ class Sender:
         self._beaten_ms = 0
         # Heartbeats come from the feed that started them, not from its forks or copies.
         self._beating: PerProcess[list[asyncio.Task[None]]] = PerProcess(list)
+        self._lookout = Lookout(connection.profile, self.memory)
         self.chain = wait(connection.in_session(find_chain))
+        self._look(fails_if_rewound=True)
 
     @contextlib.contextmanager
     def hurried(self) -> Iterator[None]:
@@ -73,7 +79,7 @@ class Sender:
     ) -> Mark:
         """`after` is the bookmark that the delivery's own follows."""
         deadline, bookmark = time.monotonic() + self._retry_seconds, delivery.bookmark
-        looks, looking, has_claimed = 0, 0.0, False
+        looks, looking, has_claimed, stored = 0, 0.0, False, self.stored_rows
         try:
             while True:
                 deadline += self._give_way(chain)
@@ -107,8 +113,11 @@ class Sender:
                     delivery.was_stored()
                     deadline = time.monotonic() + self._retry_seconds
                 else:
+                    self._look(fails_if_rewound=False)
                     return mark
         except (LiopError, KeyboardInterrupt):
+            if self.stored_rows > stored:  # its answer came after a Ctrl-C
+                self._look(fails_if_rewound=False)
             if delivery.parts_stored or has_claimed:
                 with contextlib.suppress(LiopError, TimeoutError, NewBundleError):
                     abandon = self._send(chain, delivery.abandonment(), delivery, completes=0)
@@ -143,6 +152,15 @@ class Sender:
             with contextlib.suppress(LiopError):
                 self.memory.note_fed(chain.manifest, chain.signed_manifest.hash)
             chain.is_remembered = True
+
+    def _look(self, *, fails_if_rewound: bool) -> None:
+        """The ledger names each batch, so a node's older backup can then not pass for the node."""
+        try:
+            wait(patiently(self._connection, self._lookout.look, _FAREWELL_SECONDS))
+        except LiopError as error:
+            if fails_if_rewound and isinstance(error, RewoundLedgerError):
+                raise
+            log.warning(f"the ledger's end was not noted, so run `liop budget` soon: {error}")
 
     def _send_to_the_end(self, chain: BatchChain, rows: Rows, delivery: Delivery) -> Mark | None:
         """A Ctrl-C waits a little for the answer, so that the caller can say what was stored."""
