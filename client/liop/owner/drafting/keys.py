@@ -14,7 +14,6 @@ from liop.owner.drafting.doubts import ask, questions
 from liop.owner.drafting.references import (
     ColumnPlace,
     Reference,
-    compared,
     holds_people,
     is_named_for,
     is_one_persons,
@@ -22,6 +21,7 @@ from liop.owner.drafting.references import (
     own_keys,
     places,
     possible_keys,
+    possible_references,
     seems_telling,
 )
 from liop.owner.drafting.understanding import Opened
@@ -111,15 +111,7 @@ def _may_join(place: ColumnPlace, other: Opened) -> bool:
 def possible_lookups(table: Opened, public: Sequence[Opened]) -> list[Reference]:
     targets = [key for lookup in public for key in own_keys(lookup)]
     # Not by the private column's type, which one person's cell may decide.
-    found = (
-        compared(source, target, likeness)
-        for target in targets
-        for source in places(table)
-        if not (names.is_unnamed(source.name) or names.is_unnamed(target.name))
-        if (likeness := names.refers_to(source.stem, target.stem, target.table.name))
-        or seems_telling(target)
-    )
-    return [one for one in found if one.likeness or one.rows]
+    return [*possible_references(table, targets, lambda _, target: seems_telling(target))]
 
 
 def mark_lookups(

@@ -1,6 +1,6 @@
 """Which columns hold another table's keys, by their names and by their values."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from liop.owner.drafting import names
@@ -92,14 +92,18 @@ def own_keys(table: Opened) -> list[ColumnPlace]:
     ]
 
 
-def _possible_references(table: Opened, targets: Iterable[ColumnPlace]) -> Iterator[Reference]:
-    """Those that the names suggest, whatever their values, and words that have one in common."""
+def possible_references(
+    table: Opened,
+    targets: Iterable[ColumnPlace],
+    may_match: Callable[[ColumnPlace, ColumnPlace], bool],
+) -> Iterator[Reference]:
+    """Those that the names suggest, and those that `may_match` and have a value in common."""
     for target in targets:
         for source in places(table):
             if source == target or names.is_unnamed(source.name) or names.is_unnamed(target.name):
                 continue
             likeness = names.refers_to(source.stem, target.stem, target.table.name)
-            if likeness or (_is_words(source) and _is_words(target)):
+            if likeness or may_match(source, target):
                 found = compared(source, target, likeness)
                 if likeness or found.rows:
                     yield found
@@ -107,7 +111,7 @@ def _possible_references(table: Opened, targets: Iterable[ColumnPlace]) -> Itera
 
 def _possible_ties(table: Opened, targets: Iterable[ColumnPlace]) -> Iterator[Reference]:
     """A name that may be a flag's or a quantity's counts for nothing, so the values must tell."""
-    for one in _possible_references(table, targets):
+    for one in possible_references(table, targets, lambda *both: all(map(_is_words, both))):
         is_flag = not names.ends_like_key(one.source.stem) and one.source.is_flag
         yield one._replace(likeness=0) if one.is_loosely_named or is_flag else one
 

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from msgspec import structs
 
@@ -44,6 +45,17 @@ class NewBundleError(Exception):
     """The node serves another bundle, which has nothing of the delivery."""
 
 
+@dataclass
+class _Tries:
+    """One delivery's race against other feeds."""
+
+    deadline: float
+    # How often it has been compared with their rows, and the longest that this took.
+    looks: int = 0
+    look_seconds: float = 0.0
+    has_claimed: bool = False
+
+
 class Sender:
     def __init__(self, connection: Connection, owner: SecretKey, retry_seconds: float) -> None:
         self.stored_rows = 0
@@ -60,7 +72,7 @@ class Sender:
         self._beating: PerProcess[list[asyncio.Task[None]]] = PerProcess(list)
         self._lookout = Lookout(connection.profile, self.memory)
         self.chain = wait(connection.in_session(find_chain))
-        self._look(fails_if_rewound=True)
+        self._note_ledger(fails_if_rewound=True)
 
     @contextlib.contextmanager
     def hurried(self) -> Iterator[None]:
@@ -78,29 +90,18 @@ class Sender:
         self, chain: BatchChain, delivery: Delivery, after: Bookmark | None, rivals: list[Rivals]
     ) -> Mark:
         """`after` is the bookmark that the delivery's own follows."""
-        deadline, bookmark = time.monotonic() + self._retry_seconds, delivery.bookmark
-        looks, looking, has_claimed, stored = 0, 0.0, False, self.stored_rows
+        tries, bookmark = _Tries(time.monotonic() + self._retry_seconds), delivery.bookmark
+        stored = self.stored_rows
         try:
             while True:
-                deadline += self._give_way(chain)
+                tries.deadline += self._give_way(chain)
                 if bookmark and chain.bookmarks.get(bookmark.source) not in (None, after):
                     raise InputError("another feed is following the same file")
                 rows = delivery.next_batch()
-                is_first_in_line = True
-                if rivals and not rows.more:
-                    if looks >= _LOOKS_UNCLAIMED:
-                        seconds = (_LEAST_CLAIM_SECONDS + looking) * looks
-                        is_first_in_line = self._claim(chain, seconds, delivery, rivals)
-                        has_claimed |= is_first_in_line
-                    if is_first_in_line:
-                        start = time.monotonic()
-                        for one in rivals:
-                            one.check(chain, Read(delivery.tables))
-                        took = time.monotonic() - start
-                        looks, looking, deadline = looks + 1, max(looking, took), deadline + took
-                mark = self._send_to_the_end(chain, rows, delivery) if is_first_in_line else None
+                may_go = rows.more or not rivals or self._compare(chain, delivery, rivals, tries)
+                mark = self._send_to_the_end(chain, rows, delivery) if may_go else None
                 if mark is None:
-                    if time.monotonic() > deadline or looks >= _MOST_LOOKS:
+                    if time.monotonic() > tries.deadline or tries.looks >= _MOST_LOOKS:
                         raise UnavailableError(
                             "other feeds kept writing first; these rows were not added"
                         )
@@ -109,30 +110,39 @@ class Sender:
                 self._remember(chain)
                 for one in rivals:
                     one.note_own_batch()
-                if rows.more:
-                    delivery.was_stored()
-                    deadline = time.monotonic() + self._retry_seconds
-                else:
-                    self._look(fails_if_rewound=False)
+                if not rows.more:
+                    self._note_ledger(fails_if_rewound=False)
                     return mark
+                delivery.was_stored()
+                tries.deadline = time.monotonic() + self._retry_seconds
         except (LiopError, KeyboardInterrupt):
             if self.stored_rows > stored:  # its answer came after a Ctrl-C
-                self._look(fails_if_rewound=False)
-            if delivery.parts_stored or has_claimed:
+                self._note_ledger(fails_if_rewound=False)
+            elif delivery.parts_stored or tries.has_claimed:
                 with contextlib.suppress(LiopError, TimeoutError, NewBundleError):
                     abandon = self._send(chain, delivery.abandonment(), delivery, completes=0)
                     wait(asyncio.wait_for(abandon, _ABANDON_SECONDS))
             raise
 
-    def _claim(
-        self, chain: BatchChain, seconds: float, delivery: Delivery, rivals: list[Rivals]
+    def _compare(
+        self, chain: BatchChain, delivery: Delivery, rivals: list[Rivals], tries: _Tries
     ) -> bool:
-        """False if another feed took the place."""
-        rows = claims.claim(chain.position, seconds + time.monotonic() - chain.learned_at)
-        if wait(self._send(chain, rows, delivery, completes=0)) is None:
-            return False
+        """With what other feeds have stored. False if one took the place that it would claim."""
+        if tries.looks >= _LOOKS_UNCLAIMED:
+            seconds = (_LEAST_CLAIM_SECONDS + tries.look_seconds) * tries.looks
+            claim = claims.claim(chain.position, seconds + time.monotonic() - chain.learned_at)
+            if wait(self._send(chain, claim, delivery, completes=0)) is None:
+                return False
+            tries.has_claimed = True
+            for one in rivals:
+                one.note_own_batch()
+        start = time.monotonic()
         for one in rivals:
-            one.note_own_batch()
+            one.check(chain, Read(delivery.tables))
+        took = time.monotonic() - start
+        tries.looks += 1
+        tries.look_seconds = max(tries.look_seconds, took)
+        tries.deadline += took
         return True
 
     def _give_way(self, chain: BatchChain) -> float:
@@ -153,7 +163,7 @@ class Sender:
                 self.memory.note_fed(chain.manifest, chain.signed_manifest.hash)
             chain.is_remembered = True
 
-    def _look(self, *, fails_if_rewound: bool) -> None:
+    def _note_ledger(self, *, fails_if_rewound: bool) -> None:
         """The ledger names each batch, so a node's older backup can then not pass for the node."""
         try:
             wait(patiently(self._connection, self._lookout.look, _FAREWELL_SECONDS))

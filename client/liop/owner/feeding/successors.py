@@ -99,7 +99,7 @@ class Successors:
 
         `is_it` is also told whether a file is named like a rotated one.
         """
-        rotated, found = dict(self._rotated()), []
+        rotated, found = self._rotated(), []
         inodes = set(rotated.values())
         for other, status in beside(self._path):
             with contextlib.suppress(OSError), other.open("rb") as file:
@@ -117,11 +117,11 @@ class Successors:
 
     def rotated(self) -> dict[Path, bool]:
         """New files that are named like a rotated one, and whether each is held open."""
-        found, held = sorted(self._rotated()), self._held()
+        found, held = sorted(self._rotated().items()), self._held()
         return {path: inode in held for path, inode in found if inode not in self._known}
 
     def note_rotated(self) -> None:
-        self._known = {inode for _, inode in self._rotated()}
+        self._known = set(self._rotated().values())
         self.newest_rotated_ns = max(rotated_at(self._path).values(), default=0)
 
     def _let_go(self) -> None:
@@ -135,12 +135,10 @@ class Successors:
         with self._lock:
             return {_status(file).st_ino for file in (self.file, *self._waiting)}
 
-    def _rotated(self) -> Iterator[tuple[Path, int]]:
-        path, pattern = self._path, re.compile(rotated_names(self._path))
-        with contextlib.suppress(OSError), os.scandir(path.parent) as entries:
-            for entry in entries:
-                if pattern.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
-                    yield Path(entry.path), entry.inode()
+    def _rotated(self) -> dict[Path, int]:
+        """With their inodes."""
+        pattern = re.compile(rotated_names(self._path))
+        return {one: own.st_ino for one, own in beside(self._path) if pattern.fullmatch(one.name)}
 
     def _watch(self) -> None:
         while not self._closed.wait(POLL_SECONDS):
