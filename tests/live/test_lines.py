@@ -518,6 +518,26 @@ def test_so_are_those_that_come_while_no_feed_runs(path, follow, first):
     assert follow(path) == ""
 
 
+def test_a_last_row_without_its_line_break_is_not_fed_again(path, follow):
+    old = moved_on(path, follow, b'{"a":1,"b":1}\n{"a":1,"b":2}')
+    grow(old, b'\n{"a":1,"b":3}\n')
+    assert follow(path) == '{"a":1,"b":3}'
+
+
+def test_a_file_with_the_inode_of_an_empty_one_is_not_taken_for_it(path, follow):
+    grow(moved_on(path, follow, b"a,b\n").rename(path.with_name("other.csv")), b"8,8\n")
+    assert follow(path) == ""
+
+
+def test_renamed_files_that_were_merged_meanwhile_are_not_fed_again(path, follow):
+    old = moved_on(path, follow)
+    oldest = old.rename(path.with_name("log.csv.2"))
+    follow(path, lambda: (path.rename(old), path.write_bytes(b"a,b\n3,3\n")))
+    grow(oldest, b"2,2\n")
+    old.unlink()
+    assert follow(path) == ""
+
+
 @pytest.mark.parametrize("late", [b"", b"3,3\n"])
 def test_and_packing_the_renamed_file_meanwhile_hides_none(path, follow, late):
     old, packed = moved_on(path, follow), path.with_name("log.csv.1.gz")

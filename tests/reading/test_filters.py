@@ -39,6 +39,12 @@ def sealed(tmp_path):
         ("lower(opted_out) IS DISTINCT FROM 'yes'", ("no", "no", "TRUE")),
         ("opted_out = 'no'", ("no", "NO", "yes")),
         ("opted_out NOT LIKE '%yes%'", ("no", "no", "Yes by post")),
+        ("opted_out NOT LIKE 'y%'", ("no", "no", "Yes")),
+        ("opted_out NOT ILIKE 'yes'", ("no", "no", "Y")),
+        ("NOT regexp_matches(opted_out, 'yes')", ("no", "no", "Yes")),
+        ("opted_out <> ALL (['yes'])", ("no", "no", "Yes")),
+        ("opted_out <> 'yes' AND patient_id <> 'Y'", ("N", "N", "Y")),
+        ("opted_out NOT IN ('yes', 'opt out')", ("no", "no", "Opt-out")),
         ("NOT list_contains(['yes'], opted_out)", ("0", "0", "1")),
         ("CASE opted_out WHEN 'yes' THEN false ELSE true END", ("no", "no", "\uff39\uff25\uff33")),
     ],
@@ -47,7 +53,7 @@ def test_a_later_export_in_other_words_is_refused(mode, test, words, save, init,
     select = f"SELECT patient_id, age FROM data WHERE {test}"
     policy = init(path := save(patients()), "--select", select, "--mode", mode)
     assert sealed(path, policy) == 80
-    with pytest.raises(InputError, match="the SELECT tests for '(yes|no|%yes%)'"):
+    with pytest.raises(InputError, match="the SELECT tests for '(yes|no|y)'"):
         sealed(save(patients(words)), policy)
 
 
@@ -58,6 +64,7 @@ def test_a_later_export_in_other_words_is_refused(mode, test, words, save, init,
         ("FROM data WHERE opted_out IN ('no', 'N')", ("no", "N", "yes")),
         ("FROM data WHERE opted_out = 'no' AND opted_out <> 'NO'", ("no", "no", "NO")),
         ("FROM data WHERE opted_out <> 'AA'", ("Aa", "aa", "AA")),
+        ("FROM data WHERE opted_out <> 'HIV+'", ("HIV-", "HIV", "HIV+")),
         ("FROM data WHERE opted_out <> 'N'", ("F", "0", "N")),
         ("SELECT *, lower(opted_out) = 'no' FROM data WHERE opted_out <> 'x'", ("No", "no", "x")),
     ],
@@ -94,6 +101,13 @@ def test_a_list_that_admits_anybody_is_refused(heading, slip, meant, save, init,
         assert sealed(files, policy) == len(set(everybody))
 
 
+def test_nor_does_a_column_of_one_value_hide_that(save, init):
+    agreed = listed("id,study_id,email", "P{:03},S1,".format)
+    files = [save(patients(), "patients.csv"), save(agreed, "agreed.csv")]
+    select = "FROM patients WHERE patient_id IN (SELECT patient_id FROM agreed)"
+    assert "whomever agreed lists" in init.refusal(*files, "--select", select)
+
+
 WITHOUT = "FROM patients ANTI JOIN optout USING (patient_id)"
 
 
@@ -108,7 +122,14 @@ def test_a_list_in_another_format_is_refused(spell, save, init, sealed):
         sealed(files, policy)
 
 
-def test_but_not_if_the_select_writes_it_alike(save, init, sealed):
+@pytest.mark.parametrize("stranger", ["-1", "G1"])
+def test_but_not_for_one_id_that_only_resembles_another(stranger, save, init, sealed):
+    optout = listed("patient_id", "x{}".format) + f"{stranger}\n7\n"
+    files = [save(patients(spell=str) + "y,1,no\n", "patients.csv"), save(optout, "optout.csv")]
+    assert sealed(files, init(*files, "--select", WITHOUT)) == 120
+
+
+def test_nor_if_the_select_writes_it_alike(save, init, sealed):
     files = [save(patients(), "patients.csv"), save(listed("id", "P-{:03}".format), "optout.csv")]
     select = "FROM patients WHERE patient_id NOT IN (SELECT replace(id, '-', '') FROM optout)"
     assert sealed(files, init(*files, "--select", select)) == 100
@@ -132,12 +153,16 @@ def partitioned(tmp_path):
 
 def test_a_linked_partition_is_read_once(partitioned, init, sealed):
     policy = init(partitioned)
+    (partitioned / "_latest").symlink_to("year=1")
     (linked := partitioned / "year=2").symlink_to(linked.rename(partitioned.with_name("old")))
     assert sealed(partitioned, policy) == 120
     (partitioned / "year=3").symlink_to("year=1")
     with pytest.raises(InputError, match="would be read twice"):
         sealed(partitioned, policy)
     (partitioned / "year=3").unlink()
+    (linked / "_delta_log").mkdir()
+    with pytest.raises(InputError, match="year=2 has a log"):
+        sealed(partitioned, policy)
     partitioned.with_name("old").rename(partitioned.with_name("unmounted"))
     with pytest.raises(InputError, match="year=2: No such file"):
         sealed(partitioned, policy)

@@ -200,6 +200,12 @@ def test_quantities_and_codes_are_no_rivals(save, init):
     assert sole(init(path)).person == "user_id"
 
 
+def test_nor_are_the_numbers_in_a_diary(save, init):
+    rows = [(n % 40, f"2025-01-{n // 40 + 1:02}", 80 + n % 53) for n in range(1000)]
+    assert sole(init(save(text("user_id,date,glucose", rows)))).person == "user_id"
+    assert "'glucose'" in init.refusal(save(text("user_id,date,glucose", rows * 2)))
+
+
 def returning(spell):
     """Each row has an id of its own, and one of 600 people has 40 rows."""
     return [(n, spell(min(n, 599)), n % 7) for n in range(640)]

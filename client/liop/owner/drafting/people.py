@@ -72,19 +72,27 @@ def _cuts_across(cells: Cells, person: int, index: int) -> bool:
 
 def possible_subjects(cells: Cells, person: int, ignored: Collection[int]) -> list[int]:
     """The `person` may only have made the entries. These columns may say for whom."""
-    may_be_staff = names.may_be_staff(cells.source.names[person])
     return [
         index
         for index in cells.indexes
-        if index not in ignored and _may_say_for_whom(cells, index, may_be_staff)
+        if index not in ignored and _may_say_for_whom(cells, person, index)
         if _cuts_across(cells, person, index) and not counts_within(cells, person, index)
     ]
 
 
-def _may_say_for_whom(cells: Cells, index: int, is_beside_staff: bool) -> bool:
+def _is_diary(cells: Cells, person: int) -> bool:
+    """Whether people share their days, and each has at most one row for a day."""
+    return any(
+        cells.pairs(person, index)[2] == cells.rows >= 5 * cells.share(index).values
+        for index, name in enumerate(cells.source.names)
+        if names.is_time(name) or names.is_period(name)
+    )
+
+
+def _may_say_for_whom(cells: Cells, person: int, index: int) -> bool:
     name = cells.source.names[index]
     is_party = names.may_be_party(name)
-    if not (is_party or is_beside_staff):
+    if not (is_party or names.may_be_staff(cells.source.names[person])):
         return False
     if cells.share(index, f"{IS_FLAG} OR lower(value) IN ('y', 'n')").is_all:
         return False
@@ -92,7 +100,7 @@ def _may_say_for_whom(cells: Cells, index: int, is_beside_staff: bool) -> bool:
     if not is_unexplained or cells.share(index, f"NOT {HAS_DIGIT}").is_most:
         return is_unexplained
     is_numbered = cells.share(index, _MAY_NUMBER_PEOPLE).is_most
-    return is_numbered and (is_party or not names.is_quantity(name))
+    return is_numbered and (is_party or not (names.is_quantity(name) or _is_diary(cells, person)))
 
 
 def whose_rows(cells: Cells, table_name: str, public: Collection[int] = ()) -> str:

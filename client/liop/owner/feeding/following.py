@@ -244,7 +244,7 @@ def _read_on(files: Successors, cutter: Cutter, seen: Seen) -> Iterator[Lines | 
         if not _is_unchanged(file, cutter, seen):
             return
         start, rows = cutter.offset, cutter.take(data)
-        seen.catch_up((pending + data)[: cutter.offset - start], start)
+        seen.extend((pending + data)[max(0, seen.size - start) : cutter.offset - start])
         if rows:
             yield rows
         cutter.report_waiting()

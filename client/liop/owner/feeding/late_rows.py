@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from liop import limits
 from liop.owner.feeding.cutting import Cutter, Lines
-from liop.owner.feeding.rotations import beside, rotated_at, unpacked
+from liop.owner.feeding.rotations import beside, is_packed, rotated_at, unpacked
 from liop.owner.feeding.seen import END_BYTES, Seen
 from liop.owner.feeding.successors import KEPT_OPEN, Successors
 from liop_protocol.errors import InputError
@@ -32,6 +32,7 @@ class LateRows:
         """A file that has been read to its end."""
         self._tops.append((file, seen.first))
         if was_renamed:
+            _catch_up(file, cutter, seen)  # over a last row that no line break ended
             self._renamed.append((file, cutter, seen))
 
     def places(self) -> bytes:
@@ -45,15 +46,24 @@ class LateRows:
 
     def resume(self, path: Path, places: bytes, new_cutter: Callable[[], Cutter]) -> None:
         """Go on with the files that an earlier feed had left."""
-        by_inode = {status.st_ino: other for other, status in beside(path)}
-        for inode, size, top in (one for one in _PLACE.iter_unpack(places) if one[0]):
+        by_inode = {own.st_ino: other for other, own in beside(path) if not is_packed(other)}
+        rotated, is_later_gone = rotated_at(path), False
+        found: list[tuple[Path, int]] = []
+        for inode, size, top in reversed([one for one in _PLACE.iter_unpack(places) if one[0]]):
             other = by_inode.get(inode)
-            if other is None or _top_of(other, size, top, size) is None:
+            own = None if other is None else _top_of(other, size, top, size)
+            # An inode is used again, and a header alone is the top of every file.
+            if other is None or own is None or not (other in rotated or new_cutter().take(own)):
                 _refuse_longer_copies(path, size, top, new_cutter)
-                continue
-            file, cutter = self._files.keep_open(other), new_cutter()
-            cutter.go_on_after(file, size)
-            self.note(file, cutter, Seen(file, size), was_renamed=True)
+                is_later_gone = True
+            elif is_later_gone and other.stat().st_size > size:
+                log.warning(f"{other} may have gained a later file's rows, and is left alone")
+            else:
+                found.insert(0, (other, size))
+        for other, size in found:
+            if file := self._files.keep_open(other):
+                (cutter := new_cutter()).go_on_after(file, size)
+                self.note(file, cutter, Seen(file, size), was_renamed=True)
 
     def take(self, current: Seen) -> Iterator[Lines]:
         for one in list(self._renamed):
@@ -67,8 +77,8 @@ class LateRows:
                     log.warning("a renamed file has gained a later one's rows, and is left alone")
                     self._renamed.remove(one)
                     break
-                start, rows = cutter.offset, cutter.take(data)
-                seen.catch_up(os.pread(file.fileno(), cutter.offset - start, start), start)
+                rows = cutter.take(data)
+                _catch_up(file, cutter, seen)
                 if rows:
                     yield rows
 
@@ -79,6 +89,10 @@ class LateRows:
         data = data.removeprefix(head)
         rows = (top.removeprefix(head) for top in tops)
         return b"\n" in data and any(own and own[: len(data)] == data[: len(own)] for own in rows)
+
+
+def _catch_up(file: BinaryIO, cutter: Cutter, seen: Seen) -> None:
+    seen.extend(os.pread(file.fileno(), max(0, cutter.offset - seen.size), seen.size))
 
 
 def _refuse_longer_copies(

@@ -17,9 +17,7 @@ class Seen:
         self.first = os.pread(file.fileno(), kept, 0)
         self._last = os.pread(file.fileno(), kept, size - kept)
 
-    def catch_up(self, data: bytes, start: int) -> None:
-        """With the file's bytes from `start` on, of which it may have some."""
-        data = data[max(0, self.size - start) :]
+    def extend(self, data: bytes) -> None:
         self.size += len(data)
         self.first += data[: END_BYTES - len(self.first)]
         self._last = (self._last + data[-END_BYTES:])[-END_BYTES:]

@@ -52,8 +52,10 @@ class Successors:
             self._left.append(self.file)
             self.file = self._waiting.popleft()
 
-    def keep_open(self, renamed: Path) -> BinaryIO:
-        """One that an earlier feed has left."""
+    def keep_open(self, renamed: Path) -> BinaryIO | None:
+        """One that an earlier feed has left, unless it is open already."""
+        if renamed.stat().st_ino in self._held() | {_status(file).st_ino for file in self._left}:
+            return None
         file = renamed.open("rb", buffering=0)
         self._known.add(_status(file).st_ino)
         self._left.append(file)

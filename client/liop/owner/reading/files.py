@@ -59,13 +59,9 @@ def files_under(folder: Path) -> list[Path]:
             if (twin := found.setdefault(path.resolve(strict=True), path)) != path:
                 raise InputError(f"{path} and {twin} are the same, and would be read twice")
             for entry in sorted(path.iterdir()) if path.is_dir() else ():
-                if not (is_writers_own(entry.name) and entry.is_dir()):
+                # Spark and Hive keep their marks, checksums and unfinished files under such names.
+                if entry.name[0] not in "._" or "=" in entry.name:
                     walk(entry)
 
     walk(folder)
     return [path for path in found.values() if path.is_file()]
-
-
-def is_writers_own(name: str) -> bool:
-    """Spark and Hive keep their marks, checksums and unfinished files under names like these."""
-    return name[0] in "._" and "=" not in name

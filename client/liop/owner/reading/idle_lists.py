@@ -14,7 +14,8 @@ from liop.owner.reading.unnamed_people import place_of
 from liop_protocol.errors import InputError
 
 # What an export may leave of an id such as P-007.
-_PLAINER = (r"regexp_replace(id, '[^\pL\d]', '', 'g')", r"regexp_replace(id, '^\pL+\W?0*', '')")
+_UNPUNCTUATED = r"regexp_replace(id, '\b[^\pL\d]+\b|_', '', 'g')"
+_UNLETTERED = r"regexp_replace(id, '^\pL+\W?0*', '')"
 
 
 def refuse_idle_lists(
@@ -22,13 +23,15 @@ def refuse_idle_lists(
 ) -> None:
     """`private` has the files that may be about people, by their stems in lower case."""
     trace = traced(parsed(database, select), None)
-    for (file, index), (other, place) in _equated_ids(trace, private):
+    has_exact_ids = files[0].source.options.loose_ids is False
+    for (file, index), (other, place) in () if has_exact_ids else _equated_ids(trace, private):
         if _has_plainer_ids(database, file, index, other, place):
             raise InputError(
                 f"the SELECT compares {file.name}.{file.source.names[index]} with "
                 f"{other.name}.{other.source.names[place]}, which has some of its ids without "
                 "their punctuation or first letters, and takes them for different people. Write "
-                "them alike, in the files or in the SELECT"
+                "them alike, in the files or in the SELECT. If they are different people, set "
+                "loose_ids = false in [source], as `liop init --exact-ids` does"
             )
     for stem in sorted({one.file for one in trace.in_conditions} & private.keys()):
         if _admits_anybody(database, select, files, private[stem], trace):
@@ -53,18 +56,26 @@ def _equated_ids(
 
 
 def _has_plainer_ids(database: Database, file: File, index: int, other: File, place: int) -> bool:
-    """An email address with other points is another's."""
     own, theirs = (
         f"SELECT DISTINCT {as_loose_id(f'c{n}')} AS id FROM {one.table} WHERE c{n} IS NOT NULL"
         for one, n in ((file, index), (other, place))
     )
-    return bool(
-        database.run(
-            f"WITH own AS MATERIALIZED ({own}), theirs AS MATERIALIZED ({theirs}) "
-            f"SELECT unnest([{', '.join(_PLAINER)}]) FROM (FROM own EXCEPT FROM theirs) "
-            "WHERE NOT contains(id, '@') INTERSECT (FROM theirs EXCEPT FROM own) LIMIT 1"
-        )
+    # An email address with other points is another's.
+    near = (
+        f"SELECT {plainer} FROM (FROM own EXCEPT FROM theirs) WHERE NOT contains(id, '@') "
+        "INTERSECT (FROM theirs EXCEPT FROM own)"
+        for plainer in (_UNPUNCTUATED, _UNLETTERED)
     )
+    counts = (
+        f"(SELECT count(*) FROM ({one}))"
+        for one in (*near, "FROM own INTERSECT FROM theirs", "FROM theirs")
+    )
+    unpunctuated, unlettered, shared, most = database.row(
+        f"WITH own AS MATERIALIZED ({own}), theirs AS MATERIALIZED ({theirs}) "
+        f"SELECT {', '.join(counts)}"
+    )
+    # A guest G1 may stand beside a customer 1.
+    return bool(unpunctuated or (not shared and unlettered >= min(3, most) > 0))
 
 
 def _admits_anybody(
@@ -77,13 +88,23 @@ def _admits_anybody(
             file.show(database, where=where if file is listing else "true")
         return (digest_of_select(database, select, files, {}) or (0,))[0]
 
+    def values(key: int) -> str:
+        return f"(SELECT DISTINCT c{key} AS cell FROM {listing.table} WHERE c{key} IS NOT NULL)"
+
+    def half(key: int, which: int) -> str:
+        taken = f"FROM {values(key)} QUALIFY row_number() OVER (ORDER BY cell) % 2 = {which}"
+        return f"c{key} IN ({taken})"
+
     stem = listing.name.lower()
     used = (name for sides in trace.matches for one, name in sides[0] if one.file == stem)
-    keys = {n for n, name in enumerate(listing.source.names) if names.may_hold_ids(name)}
-    keys |= {n for name in used if (n := place_of(listing, name)) is not None}
+    keys = {n for name in used if (n := place_of(listing, name)) is not None} | {
+        n
+        for n, name in enumerate(listing.source.names)
+        if names.may_hold_ids(name) and database.run(f"FROM {values(n)} LIMIT 1 OFFSET 1")
+    }
     none = rows("false")
     admitted = rows("true") - none
     return admitted > 0 and all(
-        sum(rows(f"hash(c{key}) % 2 = {half}") - none for half in (0, 1)) > 1.5 * admitted
+        sum(rows(half(key, which)) - none for which in (0, 1)) > 1.5 * admitted
         for key in keys or {0}
     )

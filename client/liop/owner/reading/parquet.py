@@ -7,7 +7,7 @@ from urllib.parse import unquote
 import duckdb
 
 from liop.owner.reading.database import Database, file_literal, identifier, literal
-from liop.owner.reading.files import files_under, is_writers_own
+from liop.owner.reading.files import files_under
 from liop.owner.reading.options import SourceOptions
 from liop.owner.reading.source import Source, typed_source
 from liop_protocol.errors import InputError
@@ -23,9 +23,13 @@ def parquet_file(database: Database, path: Path, options: SourceOptions) -> Sour
 
 
 def parquet_folder(database: Database, folder: Path, options: SourceOptions) -> Source:
-    if any((folder / log).exists() for log in ("_delta_log", ".hoodie", "metadata")):
-        raise InputError(f"{folder} has a log, and its files may hold deleted rows; export it")
-    parts = [path for path in files_under(folder) if not is_writers_own(path.name)]
+    parts = files_under(folder)
+    for place in {
+        folder,
+        *(one for path in parts for one in path.parents if folder in one.parents),
+    }:
+        if any((place / log).exists() for log in ("_delta_log", ".hoodie", "metadata")):
+            raise InputError(f"{place} has a log, and its files may hold deleted rows; export it")
     if not parts or not all(map(_is_parquet, parts)):
         raise InputError(f"{folder} is not a file, nor a folder that holds only Parquet files")
     # DuckDB's own reading of KEY=VALUE would take in the folders above this one too.
