@@ -140,7 +140,8 @@ def test_sim_refuses_an_older_ledger_and_a_new_name(tmp_path):
         with liop.Owner(node.owner_profile) as owner:
             owner.revoke("anyone")
 
-    # The policy is as it was, as after a revocation and a grant, and a start seals it anew.
+    # The policy is as it was, and a start seals it anew.
+    liop.grant(policy, "anyone")
     with SimulatedNode(data, policy, state) as node:
         spend(liop.Profile.load(node.profile).replace(key_file=None))
         renamed = parse_policy(policy.read_text().replace("tiny", "tiny_final"))

@@ -88,6 +88,7 @@ def test_only_a_bundle_that_is_sealed_afterwards_admits_again(node, policy, revo
         node.seal(readings(1, 2), policy)
         node.unlock()
 
+    liop.grant(policy, AGENT.public, ["ask"])
     node.seal(readings(1, 2), node.policy)  # it lists the agent, and is not in service yet
     assert revoke("--profile", node.owner_profile)[0] == 0
     node.unlock()
@@ -99,7 +100,7 @@ def test_only_a_bundle_that_is_sealed_afterwards_admits_again(node, policy, revo
 
 
 @pytest.mark.slow
-def test_it_covers_a_sealed_bundle_that_was_numbered_by_hand(tmp_path):
+def test_it_covers_a_sealed_bundle_that_was_numbered_by_hand(tmp_path, policy):
     def seal(version, output=tmp_path / "bundle.liop"):
         return liop.seal(readings(1, 2), node.policy, node.owner_key, output, version=version)
 
@@ -112,6 +113,7 @@ def test_it_covers_a_sealed_bundle_that_was_numbered_by_hand(tmp_path):
         node.unlock()
         with liop.Client(node.profile, key=AGENT) as client:
             assert is_refused(client)
+            liop.grant(policy, AGENT.public, ["ask"])
             seal(4)
             node.unlock()
             assert not is_refused(client)
@@ -174,9 +176,21 @@ def test_a_simulations_own_analyst_stays_revoked_in_a_new_version(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_command_says_when_the_policy_did_not_list_the_agent(policy, revoke, tmp_path):
-    with live_node(tmp_path / "node", parse_policy(POLICY)) as node:
-        assert "did not list" not in revoke("--profile", node.owner_profile, "--tool", "ask")[1]
-        policy.write_text(POLICY.replace(ALLOW, ""))
-        code, said = revoke("--profile", node.owner_profile, "--tool", "other")
-    assert code == 0 and "did not list this agent for other" in said and "admits it again" in said
+def test_no_seal_or_fold_of_an_old_policy_admits_again(policy, tmp_path):
+    def admitted(node):
+        with liop.Client(node.profile, key=AGENT) as client:
+            return [balance.tool for balance in client.remaining()]
+
+    old = parse_policy(POLICY)
+    liop.grant(policy, AGENT.public, ["ask"])
+    with live_node(tmp_path / "node", old) as node, liop.Owner(node.owner_profile) as owner:
+        owner.revoke(AGENT.public, ["ask"])
+    with live_node(tmp_path / "node", old) as node:
+        assert admitted(node) == ["other"]
+        folded = liop.fold(node.owner_profile, old, node.bundle)
+        assert any("stays out of ask" in warning for warning in folded.warnings)
+        node.unlock()
+        assert admitted(node) == ["other"]
+    assert liop.grant(policy, AGENT.public, ["ask"]) == []
+    with live_node(tmp_path / "node", old) as node:
+        assert admitted(node) == ["ask", "other"]

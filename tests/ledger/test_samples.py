@@ -2,6 +2,8 @@
 
 import shutil
 
+from msgspec.structs import replace
+
 import liop
 from liop.owner.ledger_memory import LedgerMemory
 from liop.owner.listing import read_image_list
@@ -65,3 +67,12 @@ def test_the_memory_of_format_5_holds_the_keys_of_withdrawn_rows(tmp_path):
         shutil.copy(sample, tmp_path)
     memory = LedgerMemory(liop.load_key(tmp_path / "owner.key"), simulated=True)
     assert memory.withdrawn_keys("clinic") == b"visit 01visit 02"
+
+
+def test_the_memory_of_format_6_keeps_a_revoked_agent_out(tmp_path):
+    for sample in (V1 / "owner.key", ROOT / "tests/samples/memory-6/owner.key.ledgers"):
+        shutil.copy(sample, tmp_path)
+    agent, policy = liop.load_key(V1 / "analyst.key").public, liop.load_policy(V1 / "policy.toml")
+    policy.tools["analyze"] = replace(policy.tools["analyze"], allow=(agent,))
+    sealed = liop.seal(V1 / "rows.csv", policy, tmp_path / "owner.key", tmp_path / "new.liop")
+    assert any(f"you revoked {agent}" in warning for warning in sealed.warnings)

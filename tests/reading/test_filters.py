@@ -111,14 +111,14 @@ def test_nor_does_a_column_of_one_value_hide_that(save, init):
 WITHOUT = "FROM patients ANTI JOIN optout USING (patient_id)"
 
 
-@pytest.mark.parametrize("spell", ["P-{:03}".format, "p {:03}".format, str])
+@pytest.mark.parametrize("spell", ["P-{:03}".format, "p {:03}".format, "P{}".format, str])
 def test_a_list_in_another_format_is_refused(spell, save, init, sealed):
     files = [save(patients(), "patients.csv"), save(listed("patient_id"), "optout.csv")]
     policy = init(*files, "--select", WITHOUT)
     save(listed("patient_id", numbers=range(500, 520)), "optout.csv")
     assert sealed(files, policy) == 120
     save(listed("patient_id", spell, range(1, 20)), "optout.csv")
-    with pytest.raises(InputError, match="without their punctuation or first letters"):
+    with pytest.raises(InputError, match="without their punctuation, zeros or first letters"):
         sealed(files, policy)
 
 

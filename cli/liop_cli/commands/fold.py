@@ -7,6 +7,7 @@ from liop_cli.arguments.node import add_node_arguments, node_profile
 from liop_cli.arguments.source import add_drop_values_argument
 from liop_cli.commands import Commands
 from liop_cli.commands.seal import add_bundle_arguments, add_shards_argument, report_sealed
+from liop_cli.printing import warn
 
 
 def register(commands: Commands) -> None:
@@ -63,3 +64,5 @@ def _fold(arguments: Namespace) -> None:
             unsafe_ignore_changed_files=arguments.unsafe_ignore_changed_files,
         )
     report_sealed(sealed, as_json=arguments.json)
+    if arguments.without:
+        warn("NOT IN EFFECT YET: the node serves those people until you unlock or publish this")

@@ -63,7 +63,6 @@ def _revoke_on_node(arguments: Namespace, edited: list[str]) -> None:
             f"nobody was shut out: no tool in question lists that agent, in {arguments.policy} "
             "or on the node"
         )
-    _warn_of_another_policy(arguments, [name for name in revoked.tools if name not in edited])
     if arguments.json:
         print_json({"removed_from": edited, "in_effect": True} | vars(revoked))
     elif revoked.tools:
@@ -75,20 +74,6 @@ def _revoke_on_node(arguments: Namespace, edited: list[str]) -> None:
         print("the version in service does not list this agent, so nothing changed on the node")
     with open_owner(arguments) as owner:
         owner.check_ledger()  # a revocation lasts only as long as the ledger that holds it
-
-
-def _warn_of_another_policy(arguments: Namespace, unedited: list[str]) -> None:
-    """A second try looks the same, and must succeed. An issuer's subject stays out anyway."""
-    import liop
-
-    allowed = {name: tool.allow for name, tool in liop.load_policy(arguments.policy).tools.items()}
-    lists = {name: allowed.get(name, ()) for name in unedited}
-    if names := [name for name, own in lists.items() if listed_as(arguments.agent, own) not in own]:
-        warn(
-            f"{arguments.policy} did not list this agent for {', '.join(names)}, though the bundle "
-            "in service does. If you seal from another policy, run this again with that one: "
-            "THE NEXT SEAL from a policy that lists the agent admits it again"
-        )
 
 
 def _warn_of_other_ways_in(arguments: Namespace) -> None:

@@ -77,7 +77,7 @@ class AuditLog:
 class Revoked:
     # Those that admitted the agent until now.
     tools: list[str]
-    # A bundle with a later version admits the agent again, if it lists it.
+    # A bundle with a later version admits the agent again, once it has been granted again.
     through_version: int
 
 
@@ -182,7 +182,7 @@ class Owner(CopiedApart):
     def revoke(self, agent: str, tools: Sequence[str] = ()) -> Revoked:
         """Shut `agent` out of these tools, or of all, on every node that shares the ledger.
 
-        It covers all that was sealed until now, so take the agent out of the policy too.
+        It holds until you `grant` the agent again, and seal.
         """
         if agent != ANYONE and not agent.startswith("oauth:"):
             parse_public_key(agent)  # the operator reads the ledger, and people paste secret keys
@@ -197,7 +197,7 @@ class Owner(CopiedApart):
                 request = Revoke(agent, tool, through, self._key.sign("revocation", terms))
                 admitted += (await session.ask(request, list[str]))[0]
             with contextlib.suppress(LiopError):  # it has acted, whatever this finds
-                self._memory.remember(session.manifest, {}, revoked={agent: through})
+                self._memory.note_revoked(session.manifest, agent, tools, through)
                 await self._lookout.look(session)
             return Revoked(admitted, through)
 

@@ -9,7 +9,8 @@ import contextlib
 import math
 import os
 import re
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -24,6 +25,7 @@ from liop.disk.state import state_folder
 from liop.owner.account_keys import FLAG, AccountKeys, refuse_renaming
 from liop.owner.notes import Notes, together
 from liop.owner.reading.options import plain_name
+from liop.owner.readmitting import EVERY_TOOL
 from liop_protocol.codec import Record
 from liop_protocol.errors import InputError, VerificationError
 from liop_protocol.stored.dataset import Dataset
@@ -57,6 +59,7 @@ class Remembered(Record, frozen=True, kw_only=True):
     account_keys: AccountKeys | None = None
     sent_files: tuple[str, ...] = ()  # see feeding/sent_files.py
     drafts: tuple[str, ...] = ()  # the ids of those that were in service, from format 4 on
+    revoked_at: dict[str, dict[str, int]] = {}  # from format 6 on; see readmitting.py
 
 
 class Seals(Record, frozen=True):
@@ -76,7 +79,7 @@ class SealedDraft(Record, frozen=True):
 
 
 class _File(Record, frozen=True):
-    liop_ledgers: Literal[1, 2, 3, 4, 5]
+    liop_ledgers: Literal[1, 2, 3, 4, 5, 6]
     # All are by the owner's public key, then by the dataset's name.
     owners: dict[str, dict[str, Remembered]]
     # Until that version, or a later one, is seen in service. Format 1 has none.
@@ -153,14 +156,11 @@ class LedgerMemory:
         heads: Mapping[str, SeenHead],
         *,
         published: bool = False,
-        revoked: Mapping[str, int] | None = None,
         afresh: bool = False,
     ) -> None:
         """The caller has checked that these heads continue the known ones, unless `afresh`."""
         name = manifest.dataset.name
-        seen = msgspec.structs.replace(
-            _names(manifest), heads=dict(heads), published=published, revoked=dict(revoked or {})
-        )
+        seen = msgspec.structs.replace(_names(manifest), heads=dict(heads), published=published)
 
         def change(old: Remembered | None) -> Remembered:
             if old and afresh:  # no reason to forget that rows were fed, or who was revoked
@@ -263,6 +263,12 @@ class LedgerMemory:
             if _read(path).drafts and _is_writable(path):
                 _edit(path, change)
 
+    def note_revoked(
+        self, manifest: Manifest, agent: str, tools: Sequence[str], through_version: int
+    ) -> None:
+        times = dict.fromkeys(tools or [EVERY_TOOL], time.time_ns())
+        self._add(manifest, revoked={agent: through_version}, revoked_at={agent: times})
+
     def revoked_from(self, manifest: Manifest) -> set[str]:
         known = self.recall(manifest.dataset.name) or Remembered()
         return {agent for agent, last in known.revoked.items() if last >= manifest.dataset_version}
@@ -280,7 +286,7 @@ class LedgerMemory:
     def was_sent(self, manifest: Manifest, stamp: str) -> bool:
         return stamp in (self.recall(manifest.dataset.name) or Remembered()).sent_files
 
-    def _add(self, manifest: Manifest, **entries: tuple[str, ...]) -> None:
+    def _add(self, manifest: Manifest, **entries: object) -> None:
         def change(old: Remembered | None) -> Remembered:
             old = old or _names(manifest)
             return _merged(old, msgspec.structs.replace(old, **entries))
@@ -378,12 +384,19 @@ def _merged(old: Remembered | None, new: Remembered) -> Remembered:
     by_length = sorted([*old.heads.items(), *new.heads.items()], key=lambda item: item[1].length)
     published = old.published or new.published
     revoked = dict(sorted([*old.revoked.items(), *new.revoked.items()]))
+    revoked_at = {
+        agent: dict(
+            sorted(item for one in (old, new) for item in one.revoked_at.get(agent, {}).items())
+        )
+        for agent in old.revoked_at | new.revoked_at
+    }
     fed = tuple(dict.fromkeys((*old.fed, *new.fed)))[-limits.MAX_FOLDED_BUNDLES :]
     return msgspec.structs.replace(
         new,
         heads=dict(by_length),
         published=published,
         revoked=revoked,
+        revoked_at=revoked_at,
         fed=fed,
         drafts=tuple(dict.fromkeys((*old.drafts, *new.drafts))),
         sent_files=tuple(dict.fromkeys((*old.sent_files, *new.sent_files)))[-_MOST_SENT_FILES:],
@@ -417,6 +430,7 @@ def _encoded(file: _File) -> bytes:
         3: file.seals or any(one.account_keys or one.sent_files for one in datasets),
         4: any(one.drafts for one in datasets),
         5: any(one.withdrawn_keys for own in file.seals.values() for one in own.values()),
+        6: any(one.revoked_at for one in datasets),
     }
     version = max((number for number, is_needed in needs.items() if is_needed), default=1)
     oldest = msgspec.structs.replace(file, liop_ledgers=version)

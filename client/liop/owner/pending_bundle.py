@@ -29,6 +29,7 @@ from liop.owner.ledger_memory import LedgerMemory
 from liop.owner.notes import Notes, decode_notes, encode_notes, together
 from liop.owner.publishing import kms_wrapper, read_outputs
 from liop.owner.reading import SourceOptions
+from liop.owner.readmitting import without_revoked
 from liop.owner.sharding.room import for_one_shard
 from liop_protocol import codec, limits
 from liop_protocol.errors import InputError
@@ -72,7 +73,9 @@ class PendingBundle(contextlib.ExitStack[None]):
         self._shards: Shards | None = None
         self._fallbacks: Fallbacks | None = None
         self.previous = _manifest_in(output)
-        self._policy, self._owner, self._output = policy, owner, output
+        served = self._memory.recall(policy.dataset.name)
+        self._policy, self._warnings = without_revoked(policy, served.revoked_at if served else {})
+        self._owner, self._output = owner, output
         self._wanted_version, self._version = version, _next_version(self.previous, version)
         self._aws = read_outputs(aws_outputs) if aws_outputs else None
         if kms_key and not self._aws:
@@ -148,7 +151,7 @@ class PendingBundle(contextlib.ExitStack[None]):
 
     def add_folders(self, unreadable: list[object]) -> None:
         self._folders, notes = read_folders(self._policy, unreadable)
-        self._warnings = [*notes, *_policy_warnings(self._policy)]
+        self._warnings += [*notes, *_policy_warnings(self._policy)]
         self._hashes = {name: hashlib.sha256(one).digest() for name, one in self._folders.items()}
 
     def require_sources_outside(self, contents: "Contents") -> None:

@@ -13,6 +13,7 @@ from liop.disk.files import PathLike, read_text
 from liop.disk.locking import locked
 from liop.owner.code_lists import expand_code_lists
 from liop.owner.policy_issuers import expand_issuers
+from liop.owner.readmitting import note_grant
 from liop_protocol.errors import FormatError, InputError
 from liop_protocol.logic import parse_logic
 from liop_protocol.stored.policy import Policy
@@ -32,7 +33,10 @@ def load_policy(path: PathLike) -> Policy:
 
 def grant(policy: PathLike, agent: str, tools: Sequence[str] = ()) -> list[str]:
     """Admit `agent` to these tools, or to the only one. Returns the tools that changed."""
-    return _edit(policy, _chosen(policy, tools), "allow", lambda listed: _add(listed, agent))
+    chosen = _chosen(policy, tools)
+    changed = _edit(policy, chosen, "allow", lambda listed: _add(listed, agent))
+    note_grant(load_policy(policy).dataset.name, agent, chosen)
+    return changed
 
 
 def revoke(

@@ -15,6 +15,7 @@ from liop_protocol.errors import InputError
 
 # What an export may leave of an id such as P-007.
 _UNPUNCTUATED = r"regexp_replace(id, '\b[^\pL\d]+\b|_', '', 'g')"
+_UNPADDED = r"regexp_replace(id, '^(\pL+\W?)0+', '\1')"
 _UNLETTERED = r"regexp_replace(id, '^\pL+\W?0*', '')"
 
 
@@ -29,9 +30,9 @@ def refuse_idle_lists(
             raise InputError(
                 f"the SELECT compares {file.name}.{file.source.names[index]} with "
                 f"{other.name}.{other.source.names[place]}, which has some of its ids without "
-                "their punctuation or first letters, and takes them for different people. Write "
-                "them alike, in the files or in the SELECT. If they are different people, set "
-                "loose_ids = false in [source], as `liop init --exact-ids` does"
+                "their punctuation, zeros or first letters, and takes them for different people. "
+                "Write them alike, in the files or in the SELECT. If they are different people, "
+                "set loose_ids = false in [source], as `liop init --exact-ids` does"
             )
     for stem in sorted({one.file for one in trace.in_conditions} & private.keys()):
         if _admits_anybody(database, select, files, private[stem], trace):
@@ -64,18 +65,18 @@ def _has_plainer_ids(database: Database, file: File, index: int, other: File, pl
     near = (
         f"SELECT {plainer} FROM (FROM own EXCEPT FROM theirs) WHERE NOT contains(id, '@') "
         "INTERSECT (FROM theirs EXCEPT FROM own)"
-        for plainer in (_UNPUNCTUATED, _UNLETTERED)
+        for plainer in (_UNPUNCTUATED, _UNPADDED, _UNLETTERED)
     )
     counts = (
         f"(SELECT count(*) FROM ({one}))"
         for one in (*near, "FROM own INTERSECT FROM theirs", "FROM theirs")
     )
-    unpunctuated, unlettered, shared, most = database.row(
+    unpunctuated, unpadded, unlettered, shared, most = database.row(
         f"WITH own AS MATERIALIZED ({own}), theirs AS MATERIALIZED ({theirs}) "
         f"SELECT {', '.join(counts)}"
     )
     # A guest G1 may stand beside a customer 1.
-    return bool(unpunctuated or (not shared and unlettered >= min(3, most) > 0))
+    return bool(unpunctuated or unpadded or (not shared and unlettered >= min(3, most) > 0))
 
 
 def _admits_anybody(
