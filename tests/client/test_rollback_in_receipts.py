@@ -31,6 +31,7 @@ def histories(tmp_path_factory):
             honest += [client.run("ask", COUNT, epsilon=0.7) for _ in range(2)]
         with contextlib.closing(sqlite3.connect(node.ledger)) as database, database:
             database.execute("DELETE FROM records WHERE position >= 1")
+        (node.state / "owner.key.ledgers").unlink()  # or the owner would notice first
         kill(node.enclave)
         node.recover()
         with liop.Client(node.profile) as client:

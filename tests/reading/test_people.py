@@ -206,6 +206,21 @@ def test_nor_are_the_numbers_in_a_diary(save, init):
     assert "'glucose'" in init.refusal(save(text("user_id,date,glucose", rows * 2)))
 
 
+@pytest.mark.parametrize("number", [str, "R{:04}".format])
+@pytest.mark.parametrize(
+    ("heading", "people"),
+    [("姓名", "王芳 李娜 张伟"), ("bewoner", "jansen visser"), ("kamer", "3 7 9")],
+)
+def test_an_id_may_number_a_log_whatever_its_file_is_called(number, heading, people, save, init):
+    def path(age):
+        own = people.split()
+        rows = [(number(n), own[n % len(own)], age(n, n % len(own))) for n in range(600)]
+        return save(text(f"id,{heading},age", rows), "patients.csv")
+
+    assert repr(heading) in init.refusal(path(lambda row, who: 60 + 9 * who + row // 400))
+    assert sole(init(path(lambda row, _: 20 + row % 61))).person == "id"
+
+
 def returning(spell):
     """Each row has an id of its own, and one of 600 people has 40 rows."""
     return [(n, spell(min(n, 599)), n % 7) for n in range(640)]

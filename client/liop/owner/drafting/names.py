@@ -97,7 +97,7 @@ def person_rank(name: str) -> int | None:
 
 def names_people(name: str, table_name: str) -> bool:
     """`id` numbers the rows, so it names people only in a table of people."""
-    if _is(_PERSON[2], name):
+    if is_bare_id(name):
         return is_table_of_people(table_name)
     return person_rank(name) is not None and not _is("account.*", name)
 
@@ -180,6 +180,17 @@ def may_be_party(name: str) -> bool:
 def may_be_staff(name: str) -> bool:
     """So may whoever has a word in front, as in `team_member_id` and `treating_person_id`."""
     return _is(rf"(.* )?(user|employee|uid|e ?mail|username).*|.* ({_PEOPLE}) .*", name)
+
+
+def is_bare_id(name: str) -> bool:
+    return _is(_PERSON[2], name)
+
+
+def values_of_one_person(name: str) -> float:
+    """The most that people have of it on average, over some years; 0 if it is no such trait."""
+    if _is(r"(.* )?(sex|gender)", name) or is_birth(name):
+        return 1.2
+    return 5 if _is(r"age( .*)?", name) else 0
 
 
 def is_bare_noun(name: str) -> bool:

@@ -71,36 +71,54 @@ def _cuts_across(cells: Cells, person: int, index: int) -> bool:
 
 
 def possible_subjects(cells: Cells, person: int, ignored: Collection[int]) -> list[int]:
-    """The `person` may only have made the entries. These columns may say for whom."""
+    """The `person` may only have made the entries, or number them. These may say for whom."""
+    others = [n for n in cells.indexes if n != person and n not in ignored]
+    name = cells.source.names[person]
+    if names.is_bare_id(name) and cells.share(person).values == cells.share(person).rows:
+        return [n for n in others if _may_be_logged(cells, n)]
     return [
         index
-        for index in cells.indexes
-        if index not in ignored and _may_say_for_whom(cells, person, index)
-        if _cuts_across(cells, person, index) and not counts_within(cells, person, index)
+        for index in others
+        if names.may_be_party(cells.source.names[index]) or names.may_be_staff(name)
+        if _is_unexplained(cells, index) and _cuts_across(cells, person, index)
+        if not (counts_within(cells, person, index) or _is_in_diary(cells, person, index))
     ]
 
 
-def _is_diary(cells: Cells, person: int) -> bool:
-    """Whether people share their days, and each has at most one row for a day."""
-    return any(
-        cells.pairs(person, index)[2] == cells.rows >= 5 * cells.share(index).values
-        for index, name in enumerate(cells.source.names)
-        if names.is_time(name) or names.is_period(name)
+def _may_be_logged(cells: Cells, index: int) -> bool:
+    """Whether the rows may be a log about its values. Nobody has many ages, or both sexes."""
+    filled = cells.share(index)
+    if filled.values < 2 or filled.rows < 1.5 * filled.values or not _is_unexplained(cells, index):
+        return False
+    traits = {n: names.values_of_one_person(name) for n, name in enumerate(cells.source.names)}
+    return not traits[index] and not any(
+        cells.pairs(index, other)[2] > min(most * filled.values, 0.8 * filled.rows)
+        for other, most in traits.items()
+        if most
     )
 
 
-def _may_say_for_whom(cells: Cells, person: int, index: int) -> bool:
+def _is_unexplained(cells: Cells, index: int) -> bool:
+    """Words or whole numbers, under a name that does not say what else than people they are."""
     name = cells.source.names[index]
-    is_party = names.may_be_party(name)
-    if not (is_party or names.may_be_staff(cells.source.names[person])):
+    if names.is_about_things(name):
         return False
     if cells.share(index, f"{IS_FLAG} OR lower(value) IN ('y', 'n')").is_all:
         return False
-    is_unexplained = is_party or not names.is_about_things(name)
-    if not is_unexplained or cells.share(index, f"NOT {HAS_DIGIT}").is_most:
-        return is_unexplained
-    is_numbered = cells.share(index, _MAY_NUMBER_PEOPLE).is_most
-    return is_numbered and (is_party or not (names.is_quantity(name) or _is_diary(cells, person)))
+    is_quantity = names.is_quantity(name) and not names.may_be_party(name)
+    may_number = not is_quantity and cells.share(index, _MAY_NUMBER_PEOPLE).is_most
+    return may_number or cells.share(index, f"NOT {HAS_DIGIT}").is_most
+
+
+def _is_in_diary(cells: Cells, person: int, index: int) -> bool:
+    """Numbers, where people share their days and each has at most one row for a day."""
+    if names.may_be_party(cells.source.names[index]) or not cells.share(index, HAS_DIGIT).is_most:
+        return False
+    return any(
+        cells.pairs(person, day)[2] == cells.rows >= 5 * cells.share(day).values
+        for day, name in enumerate(cells.source.names)
+        if names.is_time(name) or names.is_period(name)
+    )
 
 
 def whose_rows(cells: Cells, table_name: str, public: Collection[int] = ()) -> str:

@@ -224,7 +224,7 @@ def _anchor(
         # A table of people says who is meant, though their visits name doctors too.
         plain = registers
         doubtful = [table for table in doubtful if names.is_table_of_people(table.name)]
-    else:
+    if len(found) == 1 or not registers:
         doubtful += [
             table
             for table, person in plain
