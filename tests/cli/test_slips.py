@@ -50,3 +50,18 @@ def test_a_slip_is_explained_and_changes_no_file(command, code, message, capsys,
     assert main(shlex.split(command)) == code
     assert message in capsys.readouterr().err
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "fold --profile profile.toml --policy policy.toml -o new --without jan --without feb",
+        "revoke anyone --policy policy.toml --profile profile.toml --profile other.toml",
+        "init ages.csv -o new --select 'FROM ages WHERE age > 17' --select 'FROM ages'",
+        "gateway --profile profile.toml --interceptor checks:deny --interceptor checks:log",
+    ],
+)
+def test_a_second_value_does_not_silently_replace_the_first(command, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(shlex.split(command))
+    assert "takes one value, and was given two" in capsys.readouterr().err

@@ -163,8 +163,24 @@ def test_a_select_across_rows_replaces_and_never_appends(running, serve, command
         assert (code, "GROUP BY" in said, "--replace" in said) == (2, True, True)
     assert served(running) == [3]
     assert command("feed", "--replace", more(tmp_path, 1, 2, 4))[0] == 0
-    assert command("feed", "--select", "FROM more", more(tmp_path, 9))[0] == 0
+    final = "--select", "FROM more", "--unsafe-allow-other-select"
+    assert command("feed", *final, more(tmp_path, 9))[0] == 0
     assert served(running) == [7, 9]
+
+
+def test_a_feeds_own_select_drops_no_filter_and_no_file(running, serve, command, tmp_path):
+    export, mar, apr = (
+        written(tmp_path / f"{name}.csv", HEAD + f"{name};{load};x;yes;100\nno;0;x;no;100\n")
+        for load, name in enumerate(["export", "mar", "apr"], 1)
+    )
+    serve(export, "--policy", policy_file(tmp_path, SOURCE), "--drop-fed-rows")
+    code, said = command("feed", "--select", "FROM mar UNION ALL FROM apr", mar, apr)
+    assert code == 2 and "--unsafe-allow-other-select" in said
+    same = "select * from MAR where mar.consent = 'yes'  and score >= '50'"
+    code, said = command("feed", "--select", same, mar, apr)
+    assert code == 2 and "does not read apr" in said
+    assert command("feed", "--select", same, mar)[0] == 0
+    assert served(running) == [1, 2]
 
 
 def test_a_fold_cannot_choose_or_read_the_rows_anew(running, serve, command, tmp_path):

@@ -289,7 +289,7 @@ def test_an_old_policy_does_not_choose_the_fed_rows(clinic):
         feed.append([file])
     with liop.Feed(profile, policy=parse_policy(strict)) as feed:
         assert feed.append([file]).rows == 1
-    with liop.Feed(profile, policy=old, options=options) as feed:
+    with liop.Feed(profile, policy=old, options=options, unsafe_allow_other_select=True) as feed:
         assert feed.append({"visits": file}).rows == 2
 
 

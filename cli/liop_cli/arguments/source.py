@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from liop_cli.arguments.once import Once
 from liop_protocol.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,7 +25,12 @@ def add_source_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group(
         "reading DATA", "Each of these overrides the same key in the policy's [source] table."
     ).add_argument
-    add("--select", metavar="SQL", help="a SELECT over the files, each named by its stem")
+    add(
+        "--select",
+        action=Once,
+        metavar="SQL",
+        help="a SELECT over the files, each named by its stem",
+    )
     add(
         "--about-nobody",
         metavar="FILE",
@@ -38,7 +44,7 @@ def add_source_arguments(parser: ArgumentParser) -> None:
         help="you have checked that the SELECT makes nobody's rows depend on another's",
     )
     add("--encoding", metavar="NAME", help="of text that is not UTF-8, such as cp1252")
-    add("--sheet", metavar="NAME", help="of a spreadsheet that has several")
+    add("--sheet", action=Once, metavar="NAME", help="of a spreadsheet that has several")
     add(
         "--read-hidden-rows",
         action="store_true",

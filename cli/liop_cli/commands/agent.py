@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from liop_cli.arguments.network import PRESET_HELP, add_network_arguments, network_of
+from liop_cli.arguments.once import Once
 from liop_cli.commands import Commands
 from liop_protocol.errors import InputError
 
@@ -50,7 +51,7 @@ def register(commands: Commands) -> None:
         "with a new token that every caller needs.",
     ).add_argument
     add("--token-file", metavar="FILE", help="keep that token here; it is made if it is missing")
-    add("--issuer", metavar="URL", help="accept this OAuth server's access tokens")
+    add("--issuer", action=Once, metavar="URL", help="accept this OAuth server's access tokens")
     add("--audience", metavar="URI", help="default: the gateway's own URL, which ends in /mcp")
     add("--jwks-uri", metavar="URL", help="default: from the issuer's metadata")
     add("--issuer-ca", metavar="PEM", help="the CA of the issuer's TLS certificate")
@@ -66,13 +67,23 @@ def register(commands: Commands) -> None:
     add = gateway.add_argument_group("an issuer whose tokens are not RFC 9068's").add_argument
     add("--issuer-preset", metavar="NAME", help=PRESET_HELP)
     add("--token-type", choices=("at+jwt", "JWT"), help="default: at+jwt")
-    add("--access-claim", metavar="NAME[=VALUE]", help="a claim that its ID tokens never have")
+    add(
+        "--access-claim",
+        action=Once,
+        metavar="NAME[=VALUE]",
+        help="a claim that its ID tokens never have",
+    )
     add("--audience-claim", metavar="NAME", help="default: aud")
     add("--scope-claims", metavar="NAME", nargs="+", help="default: scope")
     add("--scope-prefix", metavar="TEXT", help="what stands before each of LIOP's scopes")
 
     add = gateway.add_argument_group("admission").add_argument
-    add("--interceptor", metavar=_IMPORT_PATH, help="a function that admits or denies each request")
+    add(
+        "--interceptor",
+        action=Once,
+        metavar=_IMPORT_PATH,
+        help="a function that admits or denies each request",
+    )
     add("--interceptor-timeout-ms", metavar="N", type=float, help="default: 2500")
     add("--interceptor-fail-mode", choices=("closed", "open"), help="default: closed")
     gateway.set_defaults(handler=_gateway)

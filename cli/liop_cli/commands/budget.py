@@ -14,6 +14,7 @@ from liop_cli.arguments.node import (
     open_client,
     open_owner,
 )
+from liop_cli.arguments.once import Once
 from liop_cli.commands import Commands
 from liop_cli.printing import print_json, print_table
 from liop_protocol.errors import InputError
@@ -33,11 +34,19 @@ def register(commands: Commands) -> None:
     add_node_arguments(budget)
     action = budget.add_mutually_exclusive_group()
     action.add_argument(
-        "--top-up", metavar="AGENT", help=f"raise an agent's limit, or the total ('{_ALL_AGENTS}')"
+        "--top-up",
+        action=Once,
+        metavar="AGENT",
+        help=f"raise an agent's limit, or the total ('{_ALL_AGENTS}')",
     )
     action.add_argument("--export", metavar="FILE", type=Path, help="save counts as LIOP's JSON")
     action.add_argument(
-        "--import", dest="source", metavar="FILE", type=Path, help="raise spending to these counts"
+        "--import",
+        action=Once,
+        dest="source",
+        metavar="FILE",
+        type=Path,
+        help="raise spending to these counts",
     )
     top_up = budget.add_argument_group("with --top-up")
     top_up.add_argument("--tool", metavar="NAME")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from liop_cli.arguments.node import add_node_arguments, node_profile
+from liop_cli.arguments.once import Once
 from liop_cli.arguments.source import add_source_arguments, source_options
 from liop_cli.commands import Commands
 from liop_cli.printing import print_json, warn
@@ -31,7 +32,10 @@ def register(commands: Commands) -> None:
     add = feed.add_argument
     add("--policy", metavar="FILE", type=Path, help="its [source] goes before the sealed one")
     add(
-        "--table", metavar="NAME", help="of several, the one to feed, if DATA is not named after it"
+        "--table",
+        action=Once,
+        metavar="NAME",
+        help="of several, the one to feed, if DATA is not named after it",
     )
     how = feed.add_mutually_exclusive_group().add_argument
     how("--replace", action="store_true", help="put these rows in the place of all others")
@@ -50,6 +54,11 @@ def register(commands: Commands) -> None:
         "--unsafe-allow-changed-lookups",
         action="store_true",
         help="let the SELECT join or look things up in files that differ from the sealed ones",
+    )
+    add(
+        "--unsafe-allow-other-select",
+        action="store_true",
+        help="let --select take the place of the sealed one, and of its filters",
     )
     add(
         "--drop-fed-values",
@@ -116,6 +125,7 @@ def _feed(arguments: Namespace) -> None:
             retry_seconds=arguments.retry_seconds,
             every_seconds=arguments.every_seconds,
             unsafe_allow_changed_lookups=arguments.unsafe_allow_changed_lookups,
+            unsafe_allow_other_select=arguments.unsafe_allow_other_select,
             drop_fed_values=arguments.drop_fed_values,
         ) as feed:
             for delivered in _deliveries(feed, arguments):

@@ -4,6 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from liop_cli.arguments.node import add_node_arguments, node_profile
+from liop_cli.arguments.once import Once
 from liop_cli.arguments.source import add_drop_values_argument
 from liop_cli.commands import Commands
 from liop_cli.commands.seal import add_bundle_arguments, add_shards_argument, report_sealed
@@ -28,6 +29,7 @@ def register(commands: Commands) -> None:
     add_drop_values_argument(fold)
     fold.add_argument(
         "--without",
+        action=Once,
         metavar="FILE_OF_IDS",
         type=Path,
         help="take these people out of every table; one id on each line",

@@ -4,6 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from liop_cli.arguments.node import add_node_arguments, open_owner
+from liop_cli.arguments.once import Once
 from liop_cli.commands import Commands
 from liop_cli.commands.access import AGENT_HELP
 from liop_cli.printing import print_json, warn
@@ -19,6 +20,7 @@ def register(commands: Commands) -> None:
         description="Take the agent out of the policy. With --profile, the owner's, also shut it "
         "out of the running node or fleet at once, open sessions and watchdogs included.",
     )
+    revoke.register("action", None, Once)  # a second node or policy would keep the agent
     revoke.add_argument("agent", metavar="AGENT", help=AGENT_HELP)
     revoke.add_argument("--policy", metavar="FILE", type=Path, required=True)
     revoke.add_argument(

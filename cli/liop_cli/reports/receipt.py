@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from liop_cli.arguments.logic import read_logic
 from liop_cli.arguments.node import add_json_argument
+from liop_cli.arguments.once import Once
 from liop_cli.arguments.table import add_table_argument, read_tables
 from liop_cli.printing import cell, print_fields, print_json
 from liop_protocol import limits
@@ -22,7 +23,9 @@ if TYPE_CHECKING:
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("receipts", metavar="FILE", type=Path, nargs="+")
     parser.add_argument("--profile", metavar="FILE", type=Path, required=True)
-    parser.add_argument("--logic", help="check that this file, or this SQL, is what ran")
+    parser.add_argument(
+        "--logic", action=Once, help="check that this file, or this SQL, is what ran"
+    )
     add_table_argument(parser)
     add_json_argument(parser)
 

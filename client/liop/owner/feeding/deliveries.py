@@ -42,8 +42,9 @@ class Feed(CopiedApart):
     call is repeated for `retry_seconds`; no row is ever applied twice by that. Under a private
     tool, `follow` and `pipe` deliver on a schedule, whose pauses `every_seconds` can fix.
     A file that a `select` looks things up in must be the sealed one, unless
-    `unsafe_allow_changed_lookups`. A value that is longer than its column's `max_bytes` is
-    refused, or with `drop_fed_values` cut short.
+    `unsafe_allow_changed_lookups`, and so must the `select`, unless `unsafe_allow_other_select`.
+    A value that is longer than its column's `max_bytes` is refused, or with `drop_fed_values`
+    cut short.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class Feed(CopiedApart):
         retry_seconds: float = 60.0,
         every_seconds: float | None = None,
         unsafe_allow_changed_lookups: bool = False,
+        unsafe_allow_other_select: bool = False,
         drop_fed_values: bool = False,
     ) -> None:
         longest = limits.MAX_HEARTBEAT_SECONDS
@@ -80,6 +82,7 @@ class Feed(CopiedApart):
                 policy,
                 retry_seconds,
                 unsafe_allow_changed_lookups,
+                unsafe_allow_other_select,
                 drop_fed_values,
             )
             if heartbeat_seconds:

@@ -81,6 +81,7 @@ class Courier:
     given_policy: Policy | None
     retry_seconds: float
     allows_changed_lookups: bool
+    allows_other_select: bool
     drops_values: bool
     # By bundle and table, once dicts were appended: what the next such call goes through.
     _checks_of_dicts: PerProcess[dict[tuple[bytes, str], Check]] = field(
@@ -101,6 +102,7 @@ class Courier:
             "folding.withdrawing",
             "feeding.later_rows",
             "feeding.long_values",
+            "feeding.other_selects",
             "listed_twice",
             "feeding.row_by_row",
         ):
@@ -207,8 +209,13 @@ class Courier:
             raise InputError(
                 f"the policy has another `{key}` for {table} than the bundle in service, so it "
                 "could let in rows that the seal left out. Leave out --policy, or give the one "
-                "that was sealed. To choose these rows otherwise, pass --select"
+                "that was sealed"
             )
+        is_other = told.get("select", sealed.get("select")) != sealed.get("select")
+        if is_other and "select" in sealed and not self.allows_other_select:
+            from liop.owner.feeding.other_selects import types_if_same  # DuckDB is slow to import
+
+            told = types_if_same(table, sealed, told["select"]) | told
         require_same_ids(table, sealed, sealed | own | told)
         # Said of these very files, --no-header passes over any line.
         return own | told | ({"skipped_hashes": None} if "header" in told else {})
@@ -232,11 +239,13 @@ class Courier:
     ) -> Read:
         """Under a private tool, each of `tables` is part of the result, with rows or without."""
         from liop.owner.feeding.long_values import require_whole  # these are slow to import
+        from liop.owner.feeding.other_selects import require_all_read
         from liop.owner.folding.lookups import require_as_sealed
         from liop.owner.folding.rows import joined
 
         policy, whole, meant = self.reading_policy(), Read(), list(tables)
         for lot in lots:
+            require_all_read(lot, policy)
             if (notes := self.sender.chain.notes) and not self.allows_changed_lookups:
                 require_as_sealed(lot, policy, notes)
             read = read_tables(

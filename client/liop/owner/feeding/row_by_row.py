@@ -14,5 +14,5 @@ def require_row_by_row(select: str, table: str) -> None:
             f"rows cannot be appended to {table}, because its `select` has {part}. That would see "
             "each delivery apart from the rows in service, so one person could be counted twice. "
             "Feed all rows with --replace; or, if these rows are final as they are and repeat "
-            'none in service, feed them with --select "FROM NAME"'
+            'none in service, feed them with --select "FROM NAME" --unsafe-allow-other-select'
         )

@@ -3,7 +3,7 @@
 import functools
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from liop.owner.reading.database import Database, connect
@@ -46,6 +46,35 @@ def main_file(select: str) -> str | None:
     name = table.get("table_name", "").lower()
     steps = {entry["key"].lower() for entry in query["cte_map"]["map"]}
     return name if name and name not in steps else None
+
+
+@functools.lru_cache
+def files_read(select: str) -> frozenset[str] | None:
+    """Their stems in lower case, unless its form hides them."""
+    with connect() as database:
+        if not (query := parsed_or_none(database, select)):
+            return None
+    nodes = [query, *all_nodes(query)]
+    if any(one.get("function_name", "").startswith("query") for one in nodes):
+        return None
+    read = [one["table_name"].lower() for one in nodes if one["type"] == "BASE_TABLE"]
+    steps = {
+        entry["key"].lower(): entry
+        for one in filter(is_query, nodes)
+        for entry in one["cte_map"]["map"]
+    }
+    # A step may be named after the file that it reads.
+    return frozenset(
+        stem
+        for stem in read
+        if stem not in steps
+        or any(one.get("table_name", "").lower() == stem for one in all_nodes(steps[stem]))
+    )
+
+
+def unread_files(select: str, stems: Collection[str]) -> list[str]:
+    read = files_read(select) if len(stems) > 1 else None
+    return [] if read is None else [stem for stem in stems if stem.lower() not in read]
 
 
 def keeps_order(select: str) -> bool:

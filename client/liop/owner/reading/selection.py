@@ -11,7 +11,7 @@ from itertools import combinations
 from msgspec.structs import replace
 
 from liop.owner.drafting import names
-from liop.owner.reading.across_rows import keeps_order, takes_columns_by_place
+from liop.owner.reading.across_rows import keeps_order, takes_columns_by_place, unread_files
 from liop.owner.reading.database import Database, identifier
 from liop.owner.reading.delimited import DelimitedText
 from liop.owner.reading.independence import keep_apart
@@ -106,6 +106,7 @@ def select_from(
         found = {file.name: _types_used(file, select, dictionary) for file in files}
         result.options = replace(result.options, types=found)
     result.notes = [note for source in sources.values() for note in source.notes]
+    result.notes += [f"the SELECT does not read {one}" for one in unread_files(select, sources)]
     result.notes += [_UNFIXED] * (options.types is None)
     return result
 

@@ -1,0 +1,56 @@
+"""A delivery's `select` must leave out what the sealed one does, and read all of its files."""
+
+import functools
+import json
+import re
+from typing import Any
+
+from liop.owner.reading import stored_options
+from liop.owner.reading.across_rows import all_nodes, files_read, parsed_or_none, unread_files
+from liop.owner.reading.database import connect
+from liop.owner.reading.opening import paths_of
+from liop.owner.reading.options import table_name
+from liop.owner.tables import TablesData, data_by_table
+from liop_protocol.errors import InputError
+from liop_protocol.stored.policy import Policy
+
+
+def require_all_read(data: TablesData, policy: Policy) -> None:
+    """Whoever feeds `*.csv` may delete those files afterwards."""
+    sources = {name: stored_options(policy, name) for name in policy.tables}
+    for table, own in data_by_table(data, sources).items():
+        stems, select = [table_name(path) for path in paths_of(own)], sources[table].select
+        if select and (unread := unread_files(select, stems)):
+            raise InputError(
+                f"the `select` of {table} does not read {', '.join(unread)}, so nothing was "
+                "stored. Give only the files that it reads"
+            )
+
+
+def types_if_same(table: str, sealed: dict[str, Any], select: str) -> dict[str, Any]:
+    """The key `types` for a `select` that is the sealed one, but for its only file's name."""
+    if _shape(select) != _shape(sealed["select"]):
+        raise InputError(
+            f"--select would take the place of the `select` that {table} was sealed with, and "
+            "could let in rows or values that the seal left out. Leave it out, and feed one file "
+            "at a time under any name. If these rows are final as they are, pass "
+            "--unsafe-allow-other-select"
+        )
+    types = sealed.get("types") or {}
+    if len(types) == len(stems := files_read(select) or ()) == 1:
+        types = dict(zip(stems, types.values(), strict=True))
+    return {"types": types} if types else {}
+
+
+@functools.lru_cache
+def _shape(select: str) -> str:
+    with connect() as database:
+        if not (query := parsed_or_none(database, select)):
+            return select
+    stems = files_read(select) or frozenset()
+    for node in all_nodes(query) if len(stems) == 1 else ():
+        if node["type"] == "BASE_TABLE" and node["table_name"].lower() in stems:
+            node |= {"table_name": "", "qualified_name": None}
+        elif node["type"] == "COLUMN_REF" and node["column_names"][0].lower() in stems:
+            node["column_names"] = node["column_names"][-1:]
+    return re.sub(r'"query_location\w*": \d+', "", json.dumps(query))
