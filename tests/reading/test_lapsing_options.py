@@ -66,6 +66,14 @@ def test_a_select_may_be_changed_or_moved_to_the_policy_but_not_lost(seal):
     assert "consent" not in Path("owner.key.ledgers").read_text()
 
 
+def test_a_flag_does_not_silently_take_the_place_of_the_policys_filter(seal):
+    stored = f'select = "{CONSENT}"'
+    code, said = seal('--select "FROM patients"', stored)
+    assert code == 2 and "by consent" in said and not Path("a.liop").exists()
+    assert seal(f'--select "{CONSENT} AND cost IS NOT NULL"', stored)[0] == 0
+    assert seal(f'--select "FROM patients" {FLAG}', stored)[0] == 0
+
+
 def test_another_key_of_the_policy_is_the_owners_to_remove(seal):
     assert seal("--missing 999", 'missing = ["999"]')[0] == seal()[0] == 0
 

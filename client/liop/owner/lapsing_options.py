@@ -4,8 +4,10 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from liop import extras
 from liop.owner.reading import SourceOptions, stored_options
 from liop.owner.reading.source_keys import MAY_LAPSE
+from liop.owner.shared_filters import filter_of
 from liop_protocol.errors import InputError
 from liop_protocol.keys import digest
 from liop_protocol.stored.policy import Policy
@@ -39,6 +41,8 @@ def selects_in(sources: Mapping[str, Mapping[str, Any]]) -> Fallbacks:
 
 def refuse_lapses(last: Fallbacks, policy: Policy, options: SourceOptions | None) -> None:
     given = options.to_table() if options else {}
+    for table in policy.tables if "select" in given else ():
+        _require_filter_kept(table, stored_options(policy, table).select, given["select"])
     new_tables = [table for table in policy.tables if table not in last]
     for earlier, keys in last.items():
         for table in [earlier] if earlier in policy.tables else new_tables:  # it may be renamed
@@ -50,6 +54,24 @@ def refuse_lapses(last: Fallbacks, policy: Policy, options: SourceOptions | None
                         "rows or values could be sealed. Give it again, as a flag or under "
                         "[source] in the policy. To go without it, pass --unsafe-forget-options"
                     )
+
+
+def _require_filter_kept(table: str, stored: str | None, given: str) -> None:
+    """A --select that is meant to unite some files takes the place of the policy's."""
+    if stored is None:
+        return
+    extras.require("owner", "duckdb")
+    from liop.owner.reading.across_rows import keeps_order  # DuckDB is slow to import
+
+    old, new = filter_of(stored), filter_of(given)
+    # A single file may come under any name.
+    lists = old.files - new.files if len(old.files) > 1 and not keeps_order(stored) else set()
+    if lost := sorted((old.columns - new.columns) | lists):
+        raise InputError(
+            f"the policy chooses the rows of {table} by {', '.join(lost)}, and --select would take "
+            "its place without that. Put it in the flag too, or edit the policy. To go without "
+            "it, pass --unsafe-forget-options"
+        )
 
 
 def _mark(value: object) -> str:

@@ -1,6 +1,8 @@
 """A filter on one table, such as one on consent, does not reach the other tables."""
 
+import functools
 import re
+from typing import NamedTuple
 
 from liop.owner.reading import stored_options
 from liop_protocol.errors import InputError
@@ -10,6 +12,14 @@ _CONDITIONS = ("where_clause", "having", "qualify", "condition")
 _LEFT_JOIN = re.compile(r"(?i)\bleft\s+(outer\s+)?join\b")
 _NEGATES = re.compile(r"(?i)\b(anti|not|except|null)\b|<>|!=")
 _DROPS_ROWS = re.compile(r"(?i)\b(where|join|qualify|having|except|intersect)\b")
+
+
+class Filter(NamedTuple):
+    """The files that a SELECT reads, and what stands in its conditions."""
+
+    files: set[str]
+    columns: set[str]
+    constants: set[str]
 
 
 def require_filters_shared(policy: Policy) -> None:
@@ -36,18 +46,22 @@ def _repeats_filter(select: str | None, filtering: str, table: str, persons: set
     """Whether it names the other files that the filter reads, and its columns and constants."""
     if not select:
         return False
-    from liop.owner.reading.across_rows import Node, all_nodes, parsed_or_none  # these are slow
+    own, wanted = filter_of(select), filter_of(filtering)
+    lists = wanted.files - {table.lower()}
+    is_tested = wanted.columns - persons <= own.columns and wanted.constants <= own.constants
+    return is_tested and (lists or wanted.files) <= own.files
+
+
+@functools.lru_cache
+def filter_of(select: str) -> Filter:
+    from liop.owner.reading.across_rows import all_nodes, parsed_or_none  # these are slow
     from liop.owner.reading.database import connect
 
-    def files(nodes: list[Node]) -> set[str]:
-        return {one["table_name"].lower() for one in nodes if one["type"] == "BASE_TABLE"}
-
-    def tested(nodes: list[Node]) -> set[str]:
-        parts = [*all_nodes([one.get(key) for one in nodes for key in _CONDITIONS])]
-        columns = {one["column_names"][-1].lower() for one in parts if one["type"] == "COLUMN_REF"}
-        return columns | {repr(one["literal"]) for one in parts if one["type"] == "VALUE_CONSTANT"}
-
     with connect() as database:
-        own, wanted = ([*all_nodes([parsed_or_none(database, one)])] for one in (select, filtering))
-    lists = files(wanted) - {table.lower()}
-    return (lists or files(wanted)) <= files(own) and tested(wanted) - persons <= tested(own)
+        nodes = [*all_nodes([parsed_or_none(database, select)])]
+    parts = [*all_nodes([one.get(key) for one in nodes for key in _CONDITIONS])]
+    return Filter(
+        {one["table_name"].lower() for one in nodes if one["type"] == "BASE_TABLE"},
+        {one["column_names"][-1].lower() for one in parts if one["type"] == "COLUMN_REF"},
+        {repr(one["literal"]) for one in parts if one["type"] == "VALUE_CONSTANT"},
+    )
