@@ -50,16 +50,18 @@ def report(what, figure):
 
 
 def timed_feed(profile):
-    """A feed that notes when each batch is handed to it, read and encoded, and is acknowledged."""
+    """A feed that notes when each delivery, once it has been read, leaves and is done."""
+    feed = liop.Feed(profile)
+    send_all = feed._sender.send_all
 
-    class Timed(liop.Feed):
-        async def _send(self, *batch):
-            self.sent_at = time.perf_counter()
-            mark = await super()._send(*batch)
-            self.took = time.perf_counter() - self.sent_at
-            return mark
+    def timed(*delivery):
+        feed.sent_at = time.perf_counter()
+        mark = send_all(*delivery)
+        feed.took = time.perf_counter() - feed.sent_at
+        return mark
 
-    return Timed(profile)
+    feed._sender.send_all = timed
+    return feed
 
 
 def usage(node):
@@ -135,7 +137,7 @@ async def sleepers(node, client, feed, channel):
 
 def appends(node):
     for size in (1000, 1_000_000):
-        node.seal(rows(size), policy())
+        node.seal(rows(size), policy(), drop_fed_rows=True)
         node.unlock()
         with timed_feed(node.owner_profile) as feed:
             took = [feed.append(rows(100)) and feed.took for _ in range(ROUNDS // 2)]

@@ -218,7 +218,10 @@ def test_a_delivery_brings_the_sealed_lookup_file(clinic, select):
         for way in (feed.append, feed.replace):
             with pytest.raises(liop.InputError, match="later/optout.csv differs.*changed-lookups"):
                 way([rows, stale])
-        feed.append([rows, clinic.write("later/optout", 9)])
+        feed.append([rows, copy := clinic.write("later/optout", 9)])
+        clinic.write("optout", 9, 2)
+        with pytest.raises(liop.InputError, match="as it was sealed, which has changed since"):
+            feed.append([rows, copy])
     assert clinic.served() == [1, 2]
     with liop.Feed(clinic.node.owner_profile, unsafe_allow_changed_lookups=True) as feed:
         feed.append([rows, clinic.write("later/optout", 2)])

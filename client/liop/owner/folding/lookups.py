@@ -82,6 +82,19 @@ def require_as_sealed(data: TablesData, policy: Policy, notes: Notes) -> None:
                 f'If it brings the new rows, set rows_from = "{changed[0]}" beside the `select` '
                 "and seal again or give that --policy; or pass --unsafe-allow-changed-lookups"
             )
+        if files and not keeps_order(sources[table].select or ""):
+            for stem in files.keys() & sealed.keys():
+                _require_no_newer_list(files[stem], notes.lookups[table][stem])
+
+
+def _require_no_newer_list(given: Path, lookup: Lookup) -> None:
+    place = Path(os.fsdecode(lookup.path))
+    if place.exists() and not place.samefile(given) and hash_of(place) != lookup.hash:
+        raise InputError(
+            f"{given} is a copy of {place} as it was sealed, which has changed since, so nothing "
+            "was stored. Seal all rows from your own copy with the new one and --drop-fed-rows; "
+            "or pass --unsafe-allow-changed-lookups"
+        )
 
 
 def _require_no_list(table: str, sources: Mapping[str, SourceOptions], notes: Notes) -> None:
