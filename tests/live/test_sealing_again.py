@@ -369,3 +369,38 @@ def test_only_the_file_that_plainly_brings_the_rows_is_not_watched(tmp_path, sel
         file.write_text(FILES[file.stem])
     watched = lookups_of({"visits": files}, policy, None)["visits"]
     assert {file.stem for file in files} - watched.keys() == {bringing} - {None}
+
+
+def test_a_generator_is_never_taken_for_no_rows(clinic, monkeypatch):
+    def rows(*costs):
+        return ({"who": f"p{cost}", "cost": cost} for cost in costs)
+
+    def bounded(most):
+        return BOTH.replace('"integer"', f'"integer", min = 0, max = {most}')
+
+    clinic.start()
+    with clinic.feed() as feed:
+        clinic.fold(bounded(50))
+        assert feed.append({"visits": rows(2)}).rows == 1
+        with pytest.raises(liop.InputError, match="may have been read already"):
+            feed.replace({"people": rows(1, 2), "visits": rows()})
+        clinic.fold(bounded(60))
+        monkeypatch.setattr(Sender, "look_for_new_bundle", lambda _: None)  # it comes just after
+        with pytest.raises(liop.InputError, match="feed them again"):
+            feed.append({"visits": rows(3)})
+    assert clinic.served() == [1, 2]
+
+
+def test_a_file_is_not_fed_to_only_one_of_the_tables_that_it_brings_rows_to(clinic):
+    select = 'source.select = "SELECT p.* FROM people p LEFT JOIN optout USING (who)"\n'
+    clinic.start(BOTH + select, "people optout")
+    (clinic.folder / "later").mkdir()
+    rows = clinic.write("later/people", 4)
+    with clinic.feed() as feed:
+        for way in (feed.append, feed.replace, lambda path: next(feed.follow(path))):
+            with pytest.raises(
+                liop.InputError, match="also brings the rows of visits, with optout"
+            ):
+                way(rows)
+        feed.append([rows, *clinic.files("optout")])
+    assert sorted(clinic.served()) == [1, 2, 3, 4]

@@ -177,3 +177,9 @@ def test_a_partition_that_cannot_be_listed_is_not_passed_over(partitioned, init,
     monkeypatch.setattr(os, "listdir", listdir)
     monkeypatch.setattr(os, "scandir", lambda path, real=os.scandir: listdir(path, real))
     assert "year=1: Permission denied" in init.refusal(partitioned)
+
+
+@pytest.mark.parametrize("end", [",\n", ", ", "\n"])
+def test_a_json_array_that_was_cut_short_is_refused(end, save, init):
+    text = json.dumps([{"patient_id": f"P{n}"} for n in range(50)], indent=1)
+    assert "not valid JSON" in init.refusal(save(text.removesuffix("\n]") + end, "data.json"))

@@ -163,9 +163,11 @@ def require_meant_empty(
     error: NoRowsError, data: Data, spec: TableSpec, options: SourceOptions
 ) -> None:
     """A file that was cut off must not pass for a table that everybody has left."""
-    from liop.owner.reading.opening import paths_of  # DuckDB is slow to import
+    from liop.owner.reading.opening import can_be_read_again, paths_of  # DuckDB is slow to import
     from liop.owner.reading.source import folded
 
+    if not can_be_read_again(data):
+        raise InputError(f"{error}, and may have been read already. For no rows, give []")
     headings = set(filter(None, map(folded, error.headings)))
     if options.select:
         known = folded(" ".join([options.select, *spec.columns]))

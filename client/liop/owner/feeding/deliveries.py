@@ -139,6 +139,11 @@ class Feed(CopiedApart):
         )
         tables, known = list(chain.manifest.tables), chain.bookmarks
         name = self.table_named(table or table_for(Path(path), tables))
+        if table is None and len(tables) > 1:
+            self._courier.warm_up()
+            from liop.owner.feeding.other_selects import require_no_other_table  # it loads DuckDB
+
+            require_no_other_table(Path(path), [name], chain.notes)
         cutter = functools.partial(self._cutter, str(path), name)
         columns = chain.manifest.tables[name].columns
         steps = followed(Path(path), name, cutter, list(known.values()), from_start, anew, columns)

@@ -119,6 +119,8 @@ class Courier:
         leaves_related: bool = False,
     ) -> Delivered:
         self.warm_up()
+        if not _can_be_read_again(data):  # so it must be read for the bundle that is in service
+            self.sender.look_for_new_bundle()
         policy, manifest = self.reading_policy(), self.sender.chain.manifest
         tables = data_by_table(data, {name: stored_options(policy, name) for name in policy.tables})
         looks = not (replaces or allows_repeats)
@@ -245,7 +247,7 @@ class Courier:
 
         policy, whole, meant = self.reading_policy(), Read(), list(tables)
         for lot in lots:
-            require_all_read(lot, policy)
+            require_all_read(lot, policy, self.sender.chain.notes)
             if (notes := self.sender.chain.notes) and not self.allows_changed_lookups:
                 require_as_sealed(lot, policy, notes)
             read = read_tables(
@@ -307,7 +309,7 @@ class Courier:
             notes = chain.notes or Notes(sources={})
             rules = policy, [notes.lookup_hashes(name) for name in policy.tables]
             if rules != read_with:
-                if read_with and any(isinstance(lot, Iterator) for lot in lots):
+                if read_with and not all(map(_can_be_read_again, lots)):
                     raise InputError(
                         "the node now serves a bundle with other columns or limits, which holds "
                         "none of these rows; feed them again"
@@ -342,7 +344,17 @@ class Courier:
 def _are_on_disk(data: TablesData) -> bool:
     from liop.owner.reading.opening import paths_of  # DuckDB is slow to import
 
-    return all(map(paths_of, data.values() if isinstance(data, Mapping) else [data]))
+    return all(map(paths_of, _parts(data)))
+
+
+def _can_be_read_again(data: TablesData) -> bool:
+    from liop.owner.reading.opening import can_be_read_again  # DuckDB is slow to import
+
+    return all(map(can_be_read_again, _parts(data)))
+
+
+def _parts(data: TablesData) -> Iterable[Data]:
+    return data.values() if isinstance(data, Mapping) else [data]
 
 
 def require_appendable(policy: Policy, tables: Iterable[str]) -> None:

@@ -1,10 +1,14 @@
-"""A delivery's `select` must leave out what the sealed one does, and read all of its files."""
+"""A delivery's `select` must leave out what the sealed one does, and lose no file's rows."""
 
 import functools
 import json
+import os
 import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
+from liop.owner.notes import MAIN_FILE, Notes
 from liop.owner.reading import stored_options
 from liop.owner.reading.across_rows import all_nodes, files_read, parsed_or_none, unread_files
 from liop.owner.reading.database import connect
@@ -15,15 +19,29 @@ from liop_protocol.errors import InputError
 from liop_protocol.stored.policy import Policy
 
 
-def require_all_read(data: TablesData, policy: Policy) -> None:
+def require_all_read(data: TablesData, policy: Policy, notes: Notes | None) -> None:
     """Whoever feeds `*.csv` may delete those files afterwards."""
     sources = {name: stored_options(policy, name) for name in policy.tables}
-    for table, own in data_by_table(data, sources).items():
+    given = data_by_table(data, sources)
+    for path in () if isinstance(data, Mapping) else paths_of(data):
+        require_no_other_table(path, given, notes)
+    for table, own in given.items():
         stems, select = [table_name(path) for path in paths_of(own)], sources[table].select
         if select and (unread := unread_files(select, stems)):
             raise InputError(
                 f"the `select` of {table} does not read {', '.join(unread)}, so nothing was "
                 "stored. Give only the files that it reads"
+            )
+
+
+def require_no_other_table(path: Path, fed: Collection[str], notes: Notes | None) -> None:
+    for table, own in notes.lookups.items() if notes else ():
+        main = Path(os.fsdecode(own[MAIN_FILE].path)) if MAIN_FILE in own else None
+        if table not in fed and main and table_name(main).lower() == table_name(path).lower():
+            others = "".join(f", with {stem}" for stem in sorted(own.keys() - {MAIN_FILE}))
+            raise InputError(
+                f"{path} also brings the rows of {table}{others}, which this would not feed. Feed "
+                "it with all files that it needs, or name the one table that you mean with --table"
             )
 
 

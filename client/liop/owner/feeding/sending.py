@@ -86,6 +86,11 @@ class Sender:
         finally:
             self._retry_seconds = usual
 
+    def look_for_new_bundle(self) -> None:
+        now = wait(patiently(self._connection, find_chain, self._retry_seconds))
+        if now.manifest != self.chain.manifest:
+            self.chain = now
+
     def send_all(
         self, chain: BatchChain, delivery: Delivery, after: Bookmark | None, rivals: list[Rivals]
     ) -> Mark:

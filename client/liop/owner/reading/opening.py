@@ -1,7 +1,7 @@
 """From whatever the owner hands over to one Source."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -44,6 +44,12 @@ def paths_of(data: Data) -> list[Path]:
     if isinstance(data, Sequence) and all(isinstance(item, str | os.PathLike) for item in data):
         return [Path(item) for item in data if isinstance(item, str | os.PathLike)]
     return []
+
+
+def can_be_read_again(data: Data) -> bool:
+    """Unlike a generator or a cursor, which then seems to have no rows."""
+    is_stored = isinstance(data, Collection | os.PathLike | InMemoryFile)
+    return not isinstance(data, Iterator) and (is_stored or hasattr(data, "columns"))
 
 
 def open_tables(

@@ -3,7 +3,7 @@
 import datetime as dt
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
@@ -39,8 +39,18 @@ def json_file(
         f"read_json_objects({PIPE}, compression = 'uncompressed', hive_partitioning = false, "
         f"format = '{'array' if array else 'unstructured'}')"
     )
-    blocks = partial(text_blocks, path, options.encoding)
+    blocks = partial(_whole_array if array else text_blocks, path, options.encoding)
     return _with_columns(database, _Json(str(path), [], relation, options, blocks=blocks))
+
+
+def _whole_array(path: Path | InMemoryFile, encoding: str | None) -> Iterator[str]:
+    """DuckDB takes one that ends after a comma for complete."""
+    last = ""
+    for block in text_blocks(path, encoding):
+        last = block.rstrip()[-1:] or last
+        yield block
+    if last != "]":
+        raise InputError(f"{path} is not valid JSON: its array has no end, so it may be cut short")
 
 
 def python_rows(
