@@ -127,6 +127,10 @@ def test_the_command_says_when_it_has_not_acted(node, policy, revoke):
     assert code == 2 and "NOT IN EFFECT" in said
     code, said = revoke("--profile", node.owner_profile, agent=liop.SecretKey.generate().public)
     assert code == 2 and "nobody was shut out" in said
+    policy.write_text(POLICY.replace('"readings"', '"another"'))
+    code, said = revoke("--profile", node.owner_profile)
+    assert code == 2 and "the policy is for another" in said
+    policy.write_text(POLICY)
     secret = AGENT.unsafe_secret_bytes().hex()
     code, said = revoke("--profile", node.owner_profile, agent=secret)
     assert code == 2 and secret not in said + (node.state / "audit.jsonl").read_text()

@@ -7,7 +7,9 @@ import duckdb
 import pytest
 
 import liop
+from liop.owner.shared_filters import require_filters_shared
 from liop_protocol.errors import InputError
+from liop_protocol.unmeasured.trusted.policy_text import parse_policy
 
 pytestmark = pytest.mark.slow
 
@@ -133,6 +135,26 @@ def test_nor_if_the_select_writes_it_alike(save, init, sealed):
     files = [save(patients(), "patients.csv"), save(listed("id", "P-{:03}".format), "optout.csv")]
     select = "FROM patients WHERE patient_id NOT IN (SELECT replace(id, '-', '') FROM optout)"
     assert sealed(files, init(*files, "--select", select)) == 100
+
+
+@pytest.mark.parametrize("spell", ["P{:03}".format, "p_{:03}".format, "P-{}".format])
+def test_a_draft_makes_no_two_people_of_one_id_in_other_punctuation(spell, save, init):
+    visits = listed("patient_id", "P-{:03}".format, [*range(120)] * 2) + f"{spell(7)}\n"
+    files = [save(patients(spell="P-{:03}".format), "patients.csv"), save(visits, "visits.csv")]
+    assert "differ only in punctuation" in init.refusal(*files)
+    init(*files, "--exact-ids")
+    init(save(patients(spell=lambda n: f"S{n % 12 + 1}-{n // 12 + 1}")))
+
+
+def test_a_list_that_is_only_joined_on_filters_nobody(save, init):
+    init(save(patients(), "patients.csv"), save(listed("patient_id"), "visits.csv"))
+    text = init.output.read_text()
+    for table, join in (("patients", "SEMI"), ("visits", "LEFT")):
+        key = f'select = "FROM {table} {join} JOIN agreed USING (patient_id)"'
+        text = text.replace(f"[tables.{table}.source]", f"[tables.{table}.source]\n{key}")
+    with pytest.raises(InputError, match="their rows of visits would be sealed"):
+        require_filters_shared(parse_policy(text))
+    require_filters_shared(parse_policy(text.replace("LEFT JOIN", "SEMI JOIN")))
 
 
 def test_a_list_that_spells_its_key_in_two_ways_loses_nobody(save, init):

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from liop_cli.arguments.node import add_node_arguments, open_owner
+from liop_cli.arguments.node import add_node_arguments, node_profile, open_owner
 from liop_cli.arguments.once import Once
 from liop_cli.commands import Commands
 from liop_cli.commands.access import AGENT_HELP
@@ -35,6 +35,13 @@ def _revoke(arguments: Namespace) -> None:
 
     if not arguments.profile and (arguments.key or arguments.address):
         raise InputError("--key and --address go with --profile")
+    if arguments.profile:
+        own, served = (
+            liop.load_policy(arguments.policy).dataset.name,
+            node_profile(arguments).dataset,
+        )
+        if own != served:
+            raise InputError(f"the policy is for {own}, and the profile for {served}")
     # With a node, the policy need not list the agent: this may be a second try.
     edited = liop.revoke(
         arguments.policy, arguments.agent, arguments.tool, missing_ok=bool(arguments.profile)

@@ -28,13 +28,15 @@ def require_filters_shared(policy: Policy) -> None:
     persons = {str(spec.person).lower() for spec in tables.values()}
     for name in tables:
         select = stored_options(policy, name).select or ""
-        if not _DROPS_ROWS.search(_LEFT_JOIN.sub("", select)):
+        if not _may_drop_rows(select):
             continue
         for other in (one for one in tables if one != name):
             options = stored_options(policy, other)
             # A filter that only looks for people in the other's file leaves none of those out.
             own = options.select or (None if _NEGATES.search(select) else f'FROM "{other}"')
-            if not (options.keep_other_people or _repeats_filter(own, select, name, persons)):
+            if not (
+                options.keep_other_people or _repeats_filter(own, select, name, other, persons)
+            ):
                 raise InputError(
                     f"the `select` of {name} may leave people out, and their rows of {other} would "
                     f"be sealed all the same. Under [tables.{other}.source], give a `select` with "
@@ -42,12 +44,20 @@ def require_filters_shared(policy: Policy) -> None:
                 )
 
 
-def _repeats_filter(select: str | None, filtering: str, table: str, persons: set[str]) -> bool:
+def _may_drop_rows(select: str) -> bool:
+    return bool(_DROPS_ROWS.search(_LEFT_JOIN.sub("", select)))
+
+
+def _repeats_filter(
+    select: str | None, filtering: str, table: str, other: str, persons: set[str]
+) -> bool:
     """Whether it names the other files that the filter reads, and its columns and constants."""
     if not select:
         return False
     own, wanted = filter_of(select), filter_of(filtering)
     lists = wanted.files - {table.lower()}
+    if lists - {other.lower()} and not _may_drop_rows(select):
+        return False
     is_tested = wanted.columns - persons <= own.columns and wanted.constants <= own.constants
     return is_tested and (lists or wanted.files) <= own.files
 

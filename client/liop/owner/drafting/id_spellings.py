@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from liop.owner.drafting import names
 from liop.owner.drafting.understanding import Understood
-from liop.owner.reading.spellings import as_id, as_loose_id, matches
+from liop.owner.reading.spellings import PLAINER_IDS, as_id, as_loose_id, matches
 from liop_protocol.errors import InputError
 
 
@@ -20,6 +20,7 @@ def require_one_spelling(tables: Mapping[str, Understood]) -> None:
                 _require_alike([(table, index)])
     if people:
         _require_alike(people)
+        _require_same_punctuation(people)
 
 
 def require_exact_ids_apart(tables: Mapping[str, Understood]) -> None:
@@ -54,4 +55,24 @@ def _require_alike(columns: list[tuple[Understood, int]]) -> None:
             "leading zeros. If they mean the same, write them alike"
             + f", or give {' '.join(padding)}" * bool(longest)
             + ". If they do not, give --exact-ids"
+        )
+
+
+def _require_same_punctuation(columns: list[tuple[Understood, int]]) -> None:
+    """A seal would take P-007 and P007 for two people, and a withdrawal would leave one."""
+    ids = " UNION ALL ".join(
+        f"SELECT {as_loose_id('value')} AS id FROM {table.cells.values} WHERE col = {index}"
+        for table, index in columns
+    )
+    # 1-23 and 12-3 may be two sites' people, so only other marks in the same places count too.
+    marked = r"regexp_replace(id, '\b[^\pL\d]+\b|_', '-', 'g')"
+    plainer = f"SELECT id, unnest([{', '.join((*PLAINER_IDS, marked))}]) AS plainer FROM ids"
+    if columns[0][0].cells.database.run(
+        f"WITH ids AS MATERIALIZED (SELECT DISTINCT id FROM ({ids}) WHERE NOT contains(id, '@')) "
+        f"FROM ({plainer}) WHERE plainer <> id AND plainer IN (FROM ids) LIMIT 1"
+    ):
+        named = ", ".join(f"{table.name}.{table.cells.source.names[n]}" for table, n in columns)
+        raise InputError(
+            f"some ids in {named} differ only in punctuation, or in zeros after their letters. If "
+            "they mean the same, write them alike. If they do not, give --exact-ids"
         )

@@ -23,6 +23,11 @@ SURE_MARKERS = (
 DOUBTFUL_MARKERS = ("NA", "na", "NaN", "nan", "None", "none", "-", "--", ".")
 # A number would lose the zero of a ZIP code, the plus of a phone number or a long id's last digits.
 LOSES_DIGITS = r"0\d.*|\+\d{7,}|-?\d{16,}"
+# SQL for what an export may leave of an `id` such as P-007.
+PLAINER_IDS = (
+    r"regexp_replace(id, '\b[^\pL\d]+\b|_', '', 'g')",
+    r"regexp_replace(id, '^(\pL+\W?)0+', '\1')",
+)
 # Dates that are written as a count: what it starts from, and its step in milliseconds.
 COUNTS = {
     "excel": ("1899-12-30", 86_400_000),
