@@ -141,7 +141,7 @@ def test_nor_if_the_select_writes_it_alike(save, init, sealed):
 def test_a_draft_makes_no_two_people_of_one_id_in_other_punctuation(spell, save, init):
     visits = listed("patient_id", "P-{:03}".format, [*range(120)] * 2) + f"{spell(7)}\n"
     files = [save(patients(spell="P-{:03}".format), "patients.csv"), save(visits, "visits.csv")]
-    assert "differ only in punctuation" in init.refusal(*files)
+    assert "punctuation" in init.refusal(*files)
     init(*files, "--exact-ids")
     init(save(patients(spell=lambda n: f"S{n % 12 + 1}-{n // 12 + 1}")))
 

@@ -73,7 +73,7 @@ def test_a_declaration_beats_a_guess_under_any_spelling_of_the_name(save, init):
         + "".join(f"P{n},{'NA' if n % 3 else 'flu'},{n} kg\n" for n in range(30))
     )
     assert init(path).source == {
-        "loose_ids": True,
+        "loose_ids": "bare",
         "missing": sorted([*SURE_MARKERS, "NA", "NaN", "nan"]),
         "missing_by_column": {"dx": ["NA"]},
         "units": {"mass": "kg"},

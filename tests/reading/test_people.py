@@ -304,7 +304,7 @@ def test_no_tables_are_linked_that_spell_one_id_otherwise(one, other, save, init
     patients = save(text("patient_id,age", [(one.format(n), 40) for n in ids]), "patients.csv")
     rows = [((other if n < 10000 else one).format(n), 1) for n in ids] * 2
     visits = save(text("patient_id,cost", rows), "visits.csv")
-    assert "only in capitals or leading zeros" in init.refusal(patients, visits)
+    assert "only in capitals, punctuation or leading zeros" in init.refusal(patients, visits)
     if other == "{}":
         assert "--zero-padded 'patient_id=5'" in init.notes
         policy = init(patients, visits, "--zero-padded=patient_id=5")
@@ -340,6 +340,34 @@ def test_a_list_of_who_opted_out_misses_nobody_for_their_capitals(select, save, 
     optouts = save(text("email", [(f"ann{n}@x.org",) for n in range(150)]), "optouts.csv")
     assert "with lower()" in init.refusal(customers, optouts, "--select", select.format("trim"))
     init(customers, optouts, "--select", select.format("lower"))
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        ("P-{:04}", "p{}"),
+        ("AB{:04}X", "ab_{:04}/x"),
+        ("N-A-{}", "NA {}"),
+        ("043 476 {:04}", "43476{:04}"),
+        ("00000000-0000-4000-8000-{:012}", "00000000000040008000{:012}"),
+    ],
+)
+def test_later_ids_in_other_punctuation_are_the_same_people(first, later, save, init):
+    paths = [
+        save(text("patient_id,age", [(own.format(n), 40) for n in range(1, 61)]), f"{name}.csv")
+        for name, own in (("a", first), ("b", later))
+    ]
+    policy = init(paths[0])
+    assert people_in(paths[0], policy) == people_in(paths[1], policy)
+    assert len(people_in(paths[0], policy)) == 60
+
+
+def test_ids_whose_punctuation_matters_stay_apart(save, init):
+    ids = ["1-23", "12-3", "a.b@x.org", "ab@x.org", "a05b1", "a5b01", "-7", "7"]
+    path = save(text("patient_id,age", [(one, 40) for one in ids]))
+    assert len(people_in(path, init(path))) == len(ids)
+    path = save(text("patient_id,age", [(one, 40) for one in [*ids, "123"]]))
+    assert "differ only in punctuation" in init.refusal(path)
 
 
 def test_a_table_that_is_added_to_a_draft_reads_ids_as_the_others_do(save, init):

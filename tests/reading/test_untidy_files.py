@@ -152,7 +152,7 @@ def test_what_was_settled_holds_for_the_next_file(save, init):
     table = "patient_id;cost\n1;1.500\n2;2,5\n"
     policy = init(save("Report\n\n" + table + "3;2.500\n4;0,5\n"))
     assert policy.source == {
-        "loose_ids": True,
+        "loose_ids": "bare",
         "missing": sorted([*SURE_MARKERS, "NA", "NaN", "nan"]),
         "decimal_comma": True,
         "thousands": ".",

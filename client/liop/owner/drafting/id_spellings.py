@@ -1,10 +1,10 @@
-"""A draft's policy reads ids without capitals and leading zeros, so none may depend on those."""
+"""A draft's policy reads ids in one spelling, so none may depend on it."""
 
 from collections.abc import Mapping
 
 from liop.owner.drafting import names
 from liop.owner.drafting.understanding import Understood
-from liop.owner.reading.spellings import PLAINER_IDS, as_id, as_loose_id, matches
+from liop.owner.reading.spellings import UNPUNCTUATED_ID, as_bare_id, as_id, as_loose_id, matches
 from liop_protocol.errors import InputError
 
 
@@ -44,35 +44,35 @@ def _require_alike(columns: list[tuple[Understood, int]]) -> None:
         for table, index in columns
     )
     spellings, loosely, longest = columns[0][0].cells.database.row(
-        f"SELECT count(DISTINCT id), count(DISTINCT {as_loose_id('id')}), "
+        f"SELECT count(DISTINCT id), count(DISTINCT {as_bare_id('id')}), "
         f"max(length(id)) FILTER ({matches('id', '0[0-9]+')}) FROM ({ids})"
     )
     if spellings > loosely:
         headings = {table.name: table.cells.source.names[index] for table, index in columns}
         padding = (f"--zero-padded '{name}={longest}'" for name in dict.fromkeys(headings.values()))
         raise InputError(
-            f"some ids in {', '.join(map('.'.join, headings.items()))} differ only in capitals or "
-            "leading zeros. If they mean the same, write them alike"
+            f"some ids in {', '.join(map('.'.join, headings.items()))} differ only in capitals, "
+            "punctuation or leading zeros. If they mean the same, write them alike"
             + f", or give {' '.join(padding)}" * bool(longest)
             + ". If they do not, give --exact-ids"
         )
 
 
 def _require_same_punctuation(columns: list[tuple[Understood, int]]) -> None:
-    """A seal would take P-007 and P007 for two people, and a withdrawal would leave one."""
+    """A seal would take 12-345 and 12345 for two people, and a withdrawal would leave one."""
     ids = " UNION ALL ".join(
         f"SELECT {as_loose_id('value')} AS id FROM {table.cells.values} WHERE col = {index}"
         for table, index in columns
     )
     # 1-23 and 12-3 may be two sites' people, so only other marks in the same places count too.
     marked = r"regexp_replace(id, '\b[^\pL\d]+\b|_', '-', 'g')"
-    plainer = f"SELECT id, unnest([{', '.join((*PLAINER_IDS, marked))}]) AS plainer FROM ids"
+    plainer = f"SELECT id, unnest([{', '.join((UNPUNCTUATED_ID, marked))}]) AS plainer FROM ids"
     if columns[0][0].cells.database.run(
         f"WITH ids AS MATERIALIZED (SELECT DISTINCT id FROM ({ids}) WHERE NOT contains(id, '@')) "
         f"FROM ({plainer}) WHERE plainer <> id AND plainer IN (FROM ids) LIMIT 1"
     ):
         named = ", ".join(f"{table.name}.{table.cells.source.names[n]}" for table, n in columns)
         raise InputError(
-            f"some ids in {named} differ only in punctuation, or in zeros after their letters. If "
+            f"some ids in {named} differ only in punctuation. If "
             "they mean the same, write them alike. If they do not, give --exact-ids"
         )

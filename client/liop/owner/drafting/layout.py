@@ -108,7 +108,7 @@ def _keys(keys: Mapping[str, object]) -> Iterator[str]:
 def _source(prefix: str, table: Opened) -> Iterator[str]:
     keys, source = table.options.to_table(), table.cells.source
     types = keys.pop("types", {})
-    keys.setdefault("loose_ids", True)
+    keys.setdefault("loose_ids", "bare")
     for key in _BY_COLUMN if table.options.select is None else ():
         # The owner's flags were for all tables.
         given = keys.pop(key, {})

@@ -1,5 +1,6 @@
 """Stored rows cannot be read again, so a stricter [source] would leave them all as they are."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,9 +31,9 @@ def _is_same(key: str, old: Any, new: Any) -> bool:
 
 def require_same_ids(table: str, sealed: Mapping[str, Any], given: Mapping[str, Any]) -> None:
     """Also for a bundle that recorded no [source], whose ids were read as they are."""
-    if (was_loose := bool(sealed.get("loose_ids"))) != bool(given.get("loose_ids")):
+    if (was_loose := sealed.get("loose_ids") or False) != (given.get("loose_ids") or False):
         raise InputError(
             f"the stored rows of {table} were read with another `loose_ids` than the policy has, "
-            f"so one person could get two pseudonyms. Set loose_ids = {str(was_loose).lower()} in "
+            f"so one person could get two pseudonyms. Set loose_ids = {json.dumps(was_loose)} in "
             "[source], or seal all rows from your own copy with `liop seal --drop-fed-rows`"
         )

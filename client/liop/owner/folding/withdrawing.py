@@ -26,7 +26,8 @@ from liop_protocol.stored.dictionary import ColumnType
 from liop_protocol.stored.policy import Policy
 from liop_protocol.stored.table import MISSING_PSEUDONYM, person_array
 
-_ANY_TABLE, _LOOSE = "*", "loose"
+_ANY_TABLE = "*"
+_LOOSE: dict[object, str] = {True: "loose", "bare": "bare"}  # by the value of `loose_ids`
 _OTHERWISE = "Feed the rows that should stay with `liop feed --replace`"
 
 
@@ -66,7 +67,7 @@ class Withdrawal:
         self._dropped, self._is_screened = Counter[str](), policy.has_mode("screened")
         people = ((name, spec.person) for name, spec in policy.tables.items() if spec.person)
         marks = [_mark_of(table, column) for own, column in people for table in (own, _ANY_TABLE)]
-        marks += map(_mark_of_type, [*columns, *[_LOOSE] * bool(options.loose_ids)])
+        marks += map(_mark_of_type, [*columns, *filter(None, [_LOOSE.get(options.loose_ids)])])
         self._columns = np.array(marks, "<u8")
         self.keys = b""  # of the rows that have gone so far
 
@@ -138,7 +139,10 @@ def require_recognisable(withdrawn: bytes, policy: Policy) -> None:
     marks = np.frombuffer(withdrawn, "<u8")
     kinds = [kind for kind in get_args(ColumnType) if _mark_of_type(kind) in marks]
     tables = policy.dataset.private_tables if withdrawn else {}
-    if withdrawn and (_mark_of_type(_LOOSE) in marks) != bool(loose_ids(policy)):
+    was_loose = next(
+        (value for value, name in _LOOSE.items() if _mark_of_type(name) in marks), False
+    )
+    if withdrawn and was_loose != (loose_ids(policy) or False):
         raise InputError(
             "`liop fold --without` took people out under another `loose_ids`, so they could "
             "pass unseen. Set that key of [source] as it was; or remove them from your files, "

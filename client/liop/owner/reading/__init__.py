@@ -1,6 +1,6 @@
 """Reads the owner's files, rows or data frame against a policy. Internal."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from liop import extras
 from liop.key_columns import whose_column
@@ -59,7 +59,7 @@ def stored_options(policy: "Policy", table: str) -> SourceOptions:
     return SourceOptions.from_table(merged, "the policy's [source]")
 
 
-def loose_ids(policy: "Policy") -> bool | None:
+def loose_ids(policy: "Policy") -> bool | Literal["bare"] | None:
     """What one table says holds for all, or a person would have two pseudonyms."""
     sources = (policy.source, *policy.table_sources.values())
     said = [own["loose_ids"] for own in sources if "loose_ids" in own]

@@ -9,11 +9,12 @@ from liop.owner.reading.across_rows import parsed
 from liop.owner.reading.database import Database
 from liop.owner.reading.origins import Trace, traced
 from liop.owner.reading.selected_files import File, digest_of_select
-from liop.owner.reading.spellings import PLAINER_IDS, as_loose_id
+from liop.owner.reading.spellings import UNPUNCTUATED_ID, as_loose_id
 from liop.owner.reading.unnamed_people import place_of
 from liop_protocol.errors import InputError
 
 # What an export may also leave of an id such as P-007.
+_UNPADDED = r"regexp_replace(id, '^(\pL+\W?)0+', '\1')"
 _UNLETTERED = r"regexp_replace(id, '^\pL+\W?0*', '')"
 
 
@@ -63,7 +64,7 @@ def _has_plainer_ids(database: Database, file: File, index: int, other: File, pl
     near = (
         f"SELECT {plainer} FROM (FROM own EXCEPT FROM theirs) WHERE NOT contains(id, '@') "
         "INTERSECT (FROM theirs EXCEPT FROM own)"
-        for plainer in (*PLAINER_IDS, _UNLETTERED)
+        for plainer in (UNPUNCTUATED_ID, _UNPADDED, _UNLETTERED)
     )
     counts = (
         f"(SELECT count(*) FROM ({one}))"

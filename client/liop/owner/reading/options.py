@@ -86,7 +86,7 @@ class SourceOptions(Record, frozen=True, kw_only=True):
     read_hidden_rows: bool | None = None
     skip_rows_without_person: bool | None = None
     # Whether forbidden text is read without capitals and leading zeros. Pseudonyms depend on it.
-    loose_ids: bool | None = None
+    loose_ids: bool | Literal["bare"] | None = None
 
     # What stands for a missing value, besides an empty field.
     missing: tuple[str, ...] | None = None

@@ -23,11 +23,7 @@ SURE_MARKERS = (
 DOUBTFUL_MARKERS = ("NA", "na", "NaN", "nan", "None", "none", "-", "--", ".")
 # A number would lose the zero of a ZIP code, the plus of a phone number or a long id's last digits.
 LOSES_DIGITS = r"0\d.*|\+\d{7,}|-?\d{16,}"
-# SQL for what an export may leave of an `id` such as P-007.
-PLAINER_IDS = (
-    r"regexp_replace(id, '\b[^\pL\d]+\b|_', '', 'g')",
-    r"regexp_replace(id, '^(\pL+\W?)0+', '\1')",
-)
+UNPUNCTUATED_ID = r"regexp_replace(id, '\b[^\pL\d]+\b|_', '', 'g')"
 # Dates that are written as a count: what it starts from, and its step in milliseconds.
 COUNTS = {
     "excel": ("1899-12-30", 86_400_000),
@@ -121,6 +117,25 @@ def as_loose_id(text: str) -> str:
     shortened = rf"regexp_replace({own}, '^0+(\d+)(\.0)?$', '\1')"
     may_be_padded = f"prefix({text}, '0') OR strlen({text}) > length({text})"
     return f"CASE WHEN {may_be_padded} THEN {shortened} ELSE {own} END"
+
+
+def as_bare_id(text: str) -> str:
+    """Looser still: P-007, P007 and P7 agree. Not 1-23 and 12-3, nor two email addresses."""
+    own = as_loose_id(text)
+    is_long = matches(text, r"(\d[ .-]?){9,}|([[:xdigit:]]-?){32}")
+    beside_letters = r"'(\pL)[ ./_-]+|[ ./_-]+(\pL)', '\1\2', 'g'"
+    joined = (
+        f"CASE WHEN contains({text}, '@') OR {matches(text, '[[:alnum:]]*')} THEN {own} "
+        f"WHEN {is_long} THEN regexp_replace({own}, '[ .-]', '', 'g') "
+        f"ELSE regexp_replace(regexp_replace({own}, {beside_letters}), {beside_letters}) END"
+    )
+    return rf"regexp_replace({joined}, '^(\pL*)0+(\d+)$', '\1\2')"
+
+
+def as_stored_id(text: str, loose_ids: bool | str | None) -> str:
+    if loose_ids == "bare":
+        return as_bare_id(text)
+    return as_loose_id(text) if loose_ids else as_id(text, is_caseless=False)
 
 
 class Guess(NamedTuple):

@@ -9,8 +9,7 @@ from liop.owner.reading.options import NothingKeptError
 from liop.owner.reading.source import Source
 from liop.owner.reading.spellings import (
     Spelling,
-    as_id,
-    as_loose_id,
+    as_stored_id,
     caseless,
     category_spelling,
     parsed,
@@ -45,8 +44,7 @@ def stage(database: Database, source: Source, spec: TableSpec) -> Staged:
         kind = column.type
         value = parsed(text, kind, spelling)
         if column.forbidden and kind == "text":
-            is_loose = source.options.loose_ids
-            value = as_loose_id(text) if is_loose else as_id(text, is_caseless=False)
+            value = as_stored_id(text, source.options.loose_ids)
         if quick := plainest(text, guess, kind, spelling):
             guesses.append(f"{quick.cast} AS {guess}")
             value = f"CASE WHEN {quick.is_right} THEN {guess} ELSE {value} END"
