@@ -1,9 +1,12 @@
 """A filter on consent, or a list of who has opted out, leaves out whom it is meant to."""
 
+import enum
 import json
 import os
 
 import duckdb
+import numpy as np
+import pandas as pd
 import pytest
 
 import liop
@@ -135,6 +138,18 @@ def test_nor_if_the_select_writes_it_alike(save, init, sealed):
     files = [save(patients(), "patients.csv"), save(listed("id", "P-{:03}".format), "optout.csv")]
     select = "FROM patients WHERE patient_id NOT IN (SELECT replace(id, '-', '') FROM optout)"
     assert sealed(files, init(*files, "--select", select)) == 100
+
+
+SAID = enum.Enum("Said", {"NO": "no", "YES": "yes"})
+
+
+@pytest.mark.parametrize("kind", [object, "category"])
+@pytest.mark.parametrize("wrap", [str.encode, SAID, np.bytes_])
+def test_a_frames_cells_are_filtered_by_what_they_say(wrap, kind, save, init, sealed):
+    policy = init(path := save(patients()), "--select", "FROM data WHERE opted_out <> 'yes'")
+    frame = pd.read_csv(path)
+    frame["opted_out"] = pd.Series([*map(wrap, frame["opted_out"])], dtype=kind)
+    assert sealed(frame, policy) == 80
 
 
 @pytest.mark.parametrize("spell", ["P{:03}".format, "p_{:03}".format, "P-{}".format])

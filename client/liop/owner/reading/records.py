@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from decimal import Decimal
+from enum import Enum
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -74,13 +75,23 @@ def with_objects_as_text(data: Any, options: SourceOptions) -> object:
     from pandas.api.types import infer_dtype
 
     def text(cell: object) -> str:
+        # Their `str` would say b'no' and Consent.NO, which no filter expects.
+        if isinstance(cell, bytes | bytearray | memoryview):
+            return bytes(cell).decode(errors="backslashreplace")
+        if isinstance(cell, Enum):
+            return text(cell.value)
         if isinstance(cell, float | np.floating | Decimal):
             return re.sub(r"\.0+$", "", str(cell)).replace(".", options.decimal_mark)
         return str(cell).lower() if isinstance(cell, bool | np.bool_) else str(cell)
 
     frame = data.copy(deep=False)
-    for name, cells in data.items():
-        if cells.dtype == object and infer_dtype(cells) not in ("string", "empty"):
+    for name, own in data.items():
+        values = getattr(own.dtype, "categories", own)
+        if (values.dtype == object or values.dtype.kind == "S") and infer_dtype(values) not in (
+            "string",
+            "empty",
+        ):
+            cells = own.astype(object)
             frame[name] = cells.map(text, na_action="ignore").where(cells.notna(), None)
     return frame
 
@@ -98,7 +109,7 @@ def _plain(decimal_mark: str, value: object) -> object:
     if isinstance(value, dt.date):
         return value.isoformat()
     if isinstance(value, Decimal):
-        return str(value).removesuffix(".000").replace(".", decimal_mark)
+        return re.sub(r"\.0+$", "", str(value)).replace(".", decimal_mark)
     if isinstance(value, UUID | np.datetime64):
         return str(value)
     if isinstance(value, np.bool_ | np.integer | np.floating):

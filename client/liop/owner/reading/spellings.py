@@ -122,10 +122,12 @@ def as_loose_id(text: str) -> str:
 def as_bare_id(text: str) -> str:
     """Looser still: P-007, P007 and P7 agree. Not 1-23 and 12-3, nor two email addresses."""
     own = as_loose_id(text)
+    is_whole = matches(text, r"[0-9]+\.0+")
     is_long = matches(text, r"(\d[ .-]?){9,}|([[:xdigit:]]-?){32}")
     beside_letters = r"'(\pL)[ ./_-]+|[ ./_-]+(\pL)', '\1\2', 'g'"
     joined = (
         f"CASE WHEN contains({text}, '@') OR {matches(text, '[[:alnum:]]*')} THEN {own} "
+        f"WHEN {is_whole} THEN split_part({text}, '.', 1) "
         f"WHEN {is_long} THEN regexp_replace({own}, '[ .-]', '', 'g') "
         f"ELSE regexp_replace(regexp_replace({own}, {beside_letters}), {beside_letters}) END"
     )
