@@ -220,3 +220,24 @@ def test_a_partition_that_cannot_be_listed_is_not_passed_over(partitioned, init,
 def test_a_json_array_that_was_cut_short_is_refused(end, save, init):
     text = json.dumps([{"patient_id": f"P{n}"} for n in range(50)], indent=1)
     assert "not valid JSON" in init.refusal(save(text.removesuffix("\n]") + end, "data.json"))
+
+
+@pytest.mark.parametrize("name", ["patients.csv", "export.txt"])
+def test_a_private_tables_rows_are_no_list_of_public_values(name, save, init):
+    path, copy = save(patients(), "patients.csv"), save(patients(), name)
+    for given in (copy, "patients.opted_out"):
+        assert "private table" in init.refusal(path, "--values", f"opted_out={given}")
+    save("code,id\nyes,1\nno,2\n", "codes.csv")
+
+    def listed_from(file, column):
+        source = f'{{ file = "{file}", column = "{column}" }}'
+        return save(
+            '[dataset]\nname = "study"\nperson = "patient_id"\n[tools.t]\nmode = "screened"\n'
+            '[columns]\npatient_id = { type = "text", tier = "forbidden" }\n'
+            f'opted_out = {{ type = "category", values_from = {source} }}\n',
+            "policy.toml",
+        )
+
+    assert liop.load_policy(listed_from("codes.csv", "code")).columns["opted_out"].values
+    with pytest.raises(InputError, match="rows of the private table study"):
+        liop.load_policy(listed_from(name, "opted_out"))

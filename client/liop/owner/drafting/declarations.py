@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from liop.owner.code_lists import read_code_list
+from liop.owner.code_lists import PrivateTable, read_code_list
 from liop.owner.drafting import lookups, names, words
 from liop.owner.drafting.conventions import sure_markers
 from liop.owner.drafting.keys import TableRelation
@@ -41,6 +41,7 @@ def settle_columns(
                     ColumnPlace(table, index), target, private and is_own
                 )
     public = {name: table for name, table in tables.items() if name not in relations}
+    hidden_tables = [_described(tables[name], own) for name, own in relations.items()]
     for place, (flag, column) in _declared_by({n: tables[n] for n in relations}, told).items():
         relation, own = relations[place.table.name], settled[place.table.name]
         if flag == "--forbid":
@@ -48,7 +49,9 @@ def settle_columns(
         elif place.column in (relation.person, *relation.keys):
             raise InputError(f"{flag} is given for {place}, but a person or a key is forbidden")
         elif flag == "--values":
-            own[place.column] = _listed(values := _values(told.values[column], public))
+            own[place.column] = _listed(
+                values := _values(told.values[column], public, hidden_tables)
+            )
             _require_not_missing(place, values or ())
         else:
             own[place.column] = _ranged(place, told.ranges[column])
@@ -137,11 +140,21 @@ def _listed(values: Sequence[str] | None) -> UnderstoodColumn:
     return UnderstoodColumn("category", declared=declared)
 
 
-def _values(given: str | Sequence[str], public: Mapping[str, Opened]) -> Sequence[str] | None:
+def _described(table: Opened, relation: TableRelation) -> PrivateTable:
+    headings, person = table.cells.source.names, None if relation.belongs_to else relation.person
+    return PrivateTable(table.name, headings, None if person is None else headings[person])
+
+
+def _values(
+    given: str | Sequence[str], public: Mapping[str, Opened], private: Sequence[PrivateTable]
+) -> Sequence[str] | None:
     if not isinstance(given, str):
         return list(dict.fromkeys(map(str, given)))
-    if Path(given).exists() or given.partition(".")[0] not in public:
-        return read_code_list(Path(given))
+    is_file, stem = Path(given).exists(), given.partition(".")[0]
+    if not is_file and any(stem == one.name for one in private):
+        raise InputError(f"--values would publish {given}, and {stem} is a private table")
+    if is_file or stem not in public:
+        return read_code_list(Path(given), private)
     sources = {name: table.cells.source for name, table in public.items()}
     table, index = columns_named(given, sources)[0]
     return lookups.public_values(ColumnPlace(public[table], index), limits.MAX_CATEGORIES)
