@@ -161,15 +161,51 @@ def test_a_draft_makes_no_two_people_of_one_id_in_other_punctuation(spell, save,
     init(save(patients(spell=lambda n: f"S{n % 12 + 1}-{n // 12 + 1}")))
 
 
-def test_a_list_that_is_only_joined_on_filters_nobody(save, init):
+AGREED = "(FROM patients WHERE consent = 'yes')"
+
+
+@pytest.mark.parametrize(
+    ("first", "slip", "meant"),
+    [
+        ("FROM patients SEMI JOIN agreed", "LEFT JOIN agreed", "SEMI JOIN agreed"),
+        ("FROM agreed LEFT JOIN patients", "LEFT JOIN codes", "SEMI JOIN agreed"),
+        (
+            f"FROM {AGREED} LEFT JOIN codes",
+            f"LEFT JOIN codes USING (code) LEFT JOIN {AGREED}",
+            f"LEFT JOIN codes USING (code) JOIN {AGREED}",
+        ),
+    ],
+)
+def test_what_is_only_joined_on_filters_nobody(first, slip, meant, save, init):
     init(save(patients(), "patients.csv"), save(listed("patient_id"), "visits.csv"))
-    text = init.output.read_text()
-    for table, join in (("patients", "SEMI"), ("visits", "LEFT")):
-        key = f'select = "FROM {table} {join} JOIN agreed USING (patient_id)"'
-        text = text.replace(f"[tables.{table}.source]", f"[tables.{table}.source]\n{key}")
-    with pytest.raises(InputError, match="their rows of visits would be sealed"):
+
+    def check(join, where=""):
+        text = init.output.read_text()
+        for table, own, end in (("patients", first, ""), ("visits", f"FROM visits {join}", where)):
+            key = f'select = "{own} USING (patient_id) {end}"'
+            text = text.replace(f"[tables.{table}.source]", f"[tables.{table}.source]\n{key}")
         require_filters_shared(parse_policy(text))
-    require_filters_shared(parse_policy(text.replace("LEFT JOIN", "SEMI JOIN")))
+
+    for where in ("", "WHERE cost > 0"):
+        with pytest.raises(InputError, match="their rows of visits would be sealed"):
+            check(slip, where)
+    check(meant)
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        "patient_id IN (SELECT patient_id FROM said WHERE consent = 'yes')",
+        "EXISTS (FROM said WHERE consent = 'yes' AND id = id)",
+        "EXISTS (FROM said WHERE consent = 'yes')",
+    ],
+)
+def test_a_lists_consent_column_does_not_hide_that_it_admits_anybody(slip, save, init, sealed):
+    said = listed("id,consent", lambda n: f"P{n:03},{'yes' if n % 4 else 'no'}", range(120))
+    files = [save(patients(), "patients.csv"), save(said, "said.csv")]
+    assert "whomever said lists" in init.refusal(*files, "--select", f"FROM patients WHERE {slip}")
+    meant = "FROM patients WHERE patient_id IN (SELECT id FROM said WHERE consent = 'yes')"
+    assert sealed(files, init(*files, "--select", meant)) == 90
 
 
 def test_a_list_that_spells_its_key_in_two_ways_loses_nobody(save, init):

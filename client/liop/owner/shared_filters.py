@@ -28,15 +28,13 @@ def require_filters_shared(policy: Policy) -> None:
     persons = {str(spec.person).lower() for spec in tables.values()}
     for name in tables:
         select = stored_options(policy, name).select or ""
-        if not _may_drop_rows(select):
+        if not (_may_drop_rows(select) or _is_joined_on(name, select)):
             continue
         for other in (one for one in tables if one != name):
             options = stored_options(policy, other)
             # A filter that only looks for people in the other's file leaves none of those out.
             own = options.select or (None if _NEGATES.search(select) else f'FROM "{other}"')
-            if not (
-                options.keep_other_people or _repeats_filter(own, select, name, other, persons)
-            ):
+            if not (options.keep_other_people or _repeats_filter(own, select, name, persons)):
                 raise InputError(
                     f"the `select` of {name} may leave people out, and their rows of {other} would "
                     f"be sealed all the same. Under [tables.{other}.source], give a `select` with "
@@ -48,27 +46,35 @@ def _may_drop_rows(select: str) -> bool:
     return bool(_DROPS_ROWS.search(_LEFT_JOIN.sub("", select)))
 
 
-def _repeats_filter(
-    select: str | None, filtering: str, table: str, other: str, persons: set[str]
-) -> bool:
+def _is_joined_on(table: str, select: str) -> bool:
+    """As `patients` is in `agreed LEFT JOIN patients`, which takes only those who agreed."""
+    if not _LEFT_JOIN.search(select):
+        return False
+    return table.lower() in filter_of(select).files - filter_of(select, must_drop=True).files
+
+
+def _repeats_filter(select: str | None, filtering: str, table: str, persons: set[str]) -> bool:
     """Whether it names the other files that the filter reads, and its columns and constants."""
     if not select:
         return False
-    own, wanted = filter_of(select), filter_of(filtering)
-    lists = wanted.files - {table.lower()}
-    if lists - {other.lower()} and not _may_drop_rows(select):
-        return False
-    is_tested = wanted.columns - persons <= own.columns and wanted.constants <= own.constants
-    return is_tested and (lists or wanted.files) <= own.files
+    own, wanted = filter_of(select, must_drop=True), filter_of(filtering)
+    lists, columns = wanted.files - {table.lower()}, wanted.columns - persons
+    is_tested = columns <= own.columns and wanted.constants <= own.constants
+    # A WHERE may test the columns of a file that is only joined on.
+    return is_tested and (lists or wanted.files) <= (filter_of(select) if columns else own).files
 
 
 @functools.lru_cache
-def filter_of(select: str) -> Filter:
-    from liop.owner.reading.across_rows import all_nodes, parsed_or_none  # these are slow
+def filter_of(select: str, *, must_drop: bool = False) -> Filter:
+    """With `must_drop`, it leaves out what a LEFT JOIN only adds."""
+    from liop.owner.reading.across_rows import all_nodes, drop_left_joins, parsed_or_none  # slow
     from liop.owner.reading.database import connect
 
     with connect() as database:
-        nodes = [*all_nodes([parsed_or_none(database, select)])]
+        query = parsed_or_none(database, select)
+    if query and must_drop:
+        drop_left_joins(query)
+    nodes = [*all_nodes([query])]
     parts = [*all_nodes([one.get(key) for one in nodes for key in _CONDITIONS])]
     return Filter(
         {one["table_name"].lower() for one in nodes if one["type"] == "BASE_TABLE"},

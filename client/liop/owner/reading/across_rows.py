@@ -77,6 +77,19 @@ def unread_files(select: str, stems: Collection[str]) -> list[str]:
     return [] if read is None else [stem for stem in stems if stem.lower() not in read]
 
 
+def drop_left_joins(query: Node) -> None:
+    """Takes out their right sides, unless a test for NULL may make a filter of them."""
+    nodes = [query, *all_nodes(query)]
+    tested = all_nodes([one.get("where_clause") for one in nodes])
+    if any(one["type"] in ("OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL") for one in tested):
+        return
+    for join in (one for one in nodes if one.get("join_type") == "LEFT"):
+        join.update(right=None, condition=None)
+    read = {one["table_name"].lower() for one in all_nodes(query) if one["type"] == "BASE_TABLE"}
+    for steps in (one["cte_map"] for one in nodes if is_query(one)):
+        steps["map"] = [entry for entry in steps["map"] if entry["key"].lower() in read]
+
+
 def keeps_order(select: str) -> bool:
     """Whether it only filters, changes and unites rows, which then stay in the files' order."""
 

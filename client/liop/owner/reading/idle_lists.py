@@ -96,7 +96,9 @@ def _admits_anybody(
         return f"c{key} IN ({taken})"
 
     stem = listing.name.lower()
-    used = (name for sides in trace.matches for one, name in sides[0] if one.file == stem)
+    # Not one that is compared with a constant, as `consent` is, which decides without saying who.
+    compared = (these | those for these, those in trace.matches if these and those)
+    used = (name for origins in compared for one, name in origins if one.file == stem)
     keys = {n for name in used if (n := place_of(listing, name)) is not None} | {
         n
         for n, name in enumerate(listing.source.names)
