@@ -277,3 +277,13 @@ def test_a_private_tables_rows_are_no_list_of_public_values(name, save, init):
     assert liop.load_policy(listed_from("codes.csv", "code")).columns["opted_out"].values
     with pytest.raises(InputError, match="rows of the private table study"):
         liop.load_policy(listed_from(name, "opted_out"))
+
+
+def test_the_person_is_guessed_from_all_that_was_given(save, init):
+    rows = "".join(f"P{n % 97:03},E{n % 41:03},{n % 3}\n" for n in range(600))
+    path = save("patient_id,employee_id,dose\n" + rows)
+    select = "--select", "SELECT employee_id, dose FROM data"
+    assert "leaves out 'patient_id'" in init.refusal(path, *select)
+    init(path, *select, "--person", "employee_id")
+    with pytest.raises(InputError, match="could say.*'patient_id'"):
+        liop.draft_policy(pd.read_csv(path, index_col="patient_id"), name="doses")

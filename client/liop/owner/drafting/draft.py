@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
-from liop.owner.drafting import declarations, identifiers, names
+from liop.owner.drafting import declarations, identifiers, names, people
 from liop.owner.drafting.id_spellings import require_exact_ids_apart, require_one_spelling
 from liop.owner.drafting.keys import TableRelation
 from liop.owner.drafting.later_markers import with_later_markers
@@ -69,6 +69,8 @@ def write_draft(
             [table for own, table in tables.items() if own in public],
             told,
         )
+        if not (told.person or told.each_row_is_one_person):
+            _refuse_hidden_people(tables, relations)
         understood = _understand(tables, relations, told, private)
         found = {own: describe_public(tables[own]) for own in public}
         found |= survey(understood, private=private)
@@ -175,6 +177,24 @@ def _understand(
     else:
         require_one_spelling(understood)
     return understood
+
+
+def _refuse_hidden_people(
+    tables: Mapping[str, Opened], relations: Mapping[str, TableRelation]
+) -> None:
+    """A SELECT that leaves out the patient's id leaves the nurse's to be taken for the person."""
+    for name, relation in relations.items():
+        table, selected = tables[name], tables[name].cells.source.names
+        if table.options.select is None or relation.person is None or relation.belongs_to:
+            continue
+        person = selected[relation.person]
+        for stem, file in table.files.items():
+            if rival := people.hidden_rival(file, stem, person, selected):
+                raise InputError(
+                    f"whose are the rows of {stem}? The SELECT keeps {person!r}, and leaves out "
+                    f"{rival!r}. Keep the column that says, which is never shown, and name it "
+                    "with --person COLUMN"
+                )
 
 
 def _dataset_name(relations: Mapping[str, TableRelation]) -> str:

@@ -46,6 +46,19 @@ def person_in_file(cells: Cells, file_name: str, selected: str) -> int | None:
     return next(iter(found + sorted(ids, key=lambda n: cells.share(n).values)), None)
 
 
+def hidden_rival(file: Cells, file_name: str, person: str, selected: Collection[str]) -> str | None:
+    """A column of a SELECT's file that the result lacks, and whose rows they may really be."""
+    kept = dict.fromkeys(selected, True)
+    dropped = [n for n in file.indexes if not file.source.own(kept, n)]
+    for own in (n for n in file.indexes if file.source.own({person: True}, n)):
+        rivals = [n for n in dropped if could_name_people(file, n) and _is_rival(file, own, n)]
+        if not names.may_be_staff(person):
+            rivals = [n for n in rivals if plainly_names_people(file, n, file_name)]
+        if rivals:
+            return file.source.names[rivals[0]]
+    return None
+
+
 def has_rival(
     cells: Cells, person: int, ignored: Collection[int], keys: Collection[int] = ()
 ) -> bool:

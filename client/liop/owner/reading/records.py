@@ -84,6 +84,9 @@ def with_objects_as_text(data: Any, options: SourceOptions) -> object:
             return re.sub(r"\.0+$", "", str(cell)).replace(".", options.decimal_mark)
         return str(cell).lower() if isinstance(cell, bool | np.bool_) else str(cell)
 
+    # The person's id may have become the index, which DuckDB would pass over.
+    levels = [name for name in data.index.names if name is not None and name not in data.columns]
+    data = data.reset_index(levels) if levels else data
     frame = data.copy(deep=False)
     for name, own in data.items():
         values = getattr(own.dtype, "categories", own)
