@@ -218,7 +218,7 @@ def test_a_list_that_spells_its_key_in_two_ways_loses_nobody(save, init):
 def partitioned(tmp_path):
     for year in range(3):
         (part := tmp_path / f"data/year={year}").mkdir(parents=True)
-        duckdb.sql(f"SELECT 'P{year}' || range AS patient_id FROM range(40)").to_parquet(
+        duckdb.sql(f"SELECT 'P' || (range + {40 * year}) AS patient_id FROM range(40)").to_parquet(
             str(part / "part.parquet")
         )
     return tmp_path / "data"

@@ -48,15 +48,22 @@ def person_in_file(cells: Cells, file_name: str, selected: str) -> int | None:
 
 def hidden_rival(file: Cells, file_name: str, person: str, selected: Collection[str]) -> str | None:
     """A column of a SELECT's file that the result lacks, and whose rows they may really be."""
+
+    def may_be_meant(name: str) -> bool:
+        """By its name alone, since a file's cells have no types yet."""
+        may_name = names.is_like_id(name) or names.is_full_name(name) or names.is_role(name)
+        is_beside_staff = may_name and names.may_be_staff(person) and not names.is_setting(name)
+        return is_beside_staff or names.names_people(name, file_name)
+
     kept = dict.fromkeys(selected, True)
-    dropped = [n for n in file.indexes if not file.source.own(kept, n)]
-    for own in (n for n in file.indexes if file.source.own({person: True}, n)):
-        rivals = [n for n in dropped if could_name_people(file, n) and _is_rival(file, own, n)]
-        if not names.may_be_staff(person):
-            rivals = [n for n in rivals if plainly_names_people(file, n, file_name)]
-        if rivals:
-            return file.source.names[rivals[0]]
-    return None
+    rivals = (
+        name
+        for index, name in enumerate(file.source.names)
+        if may_be_meant(name) and not file.source.own(kept, index)
+        for own in file.indexes
+        if file.source.own({person: True}, own) and _is_rival(file, own, index)
+    )
+    return next(rivals, None)
 
 
 def has_rival(
