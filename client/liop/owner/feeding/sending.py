@@ -123,7 +123,7 @@ class Sender:
         except (LiopError, KeyboardInterrupt):
             if self.stored_rows > stored:  # its answer came after a Ctrl-C
                 self._note_ledger(fails_if_rewound=False)
-            elif delivery.parts_stored or tries.has_claimed:
+            if delivery.parts_stored or tries.has_claimed:
                 with contextlib.suppress(LiopError, TimeoutError, NewBundleError):
                     abandon = self._send(chain, delivery.abandonment(), delivery, completes=0)
                     wait(asyncio.wait_for(abandon, _ABANDON_SECONDS))
