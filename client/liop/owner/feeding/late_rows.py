@@ -46,10 +46,12 @@ class LateRows:
 
     def resume(self, path: Path, places: bytes, new_cutter: Callable[[], Cutter]) -> None:
         """Go on with the files that an earlier feed had left."""
+        if not (kept := [one for one in _PLACE.iter_unpack(places) if one[0]]):
+            return
         by_inode = {own.st_ino: other for other, own in beside(path) if not is_packed(other)}
         rotated, is_later_gone = rotated_at(path), False
         found: list[tuple[Path, int]] = []
-        for inode, size, top in reversed([one for one in _PLACE.iter_unpack(places) if one[0]]):
+        for inode, size, top in reversed(kept):
             other = by_inode.get(inode)
             own = None if other is None else _top_of(other, size, top, size)
             # An inode is used again, and a header alone is the top of every file.

@@ -54,7 +54,7 @@ class Successors:
 
     def keep_open(self, renamed: Path) -> BinaryIO | None:
         """One that an earlier feed has left, unless it is open already."""
-        if renamed.stat().st_ino in self._held() | {_status(file).st_ino for file in self._left}:
+        if renamed.stat().st_ino in self._opened():
             return None
         file = renamed.open("rb", buffering=0)
         self._known.add(_status(file).st_ino)
@@ -70,7 +70,7 @@ class Successors:
         """The files that may have had the name between that one and this, and were not seen."""
         if earlier.closed or earlier is self.file:
             return []
-        seen = self._held() | {_status(file).st_ino for file in self._left}
+        seen = self._opened()
         return unseen_between(
             self._path, earlier, self.file, seen, by_top=earlier is self._found_again
         )
@@ -136,6 +136,9 @@ class Successors:
     def _held(self) -> set[int]:
         with self._lock:
             return {_status(file).st_ino for file in (self.file, *self._waiting)}
+
+    def _opened(self) -> set[int]:
+        return self._held() | {_status(file).st_ino for file in self._left}
 
     def _rotated(self) -> dict[Path, int]:
         """With their inodes."""

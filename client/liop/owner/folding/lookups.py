@@ -68,11 +68,13 @@ def require_as_sealed(data: TablesData, policy: Policy, notes: Notes) -> None:
         files = {table_name(path).lower(): path for path in paths if len(paths) > 1}
         if MAIN_FILE not in notes.lookups.get(table, {}):
             files.pop((sources[table].rows_from or "").lower(), None)
+        # Files that are only united all bring rows.
+        if not files or keeps_order(sources[table].select or ""):
+            continue
         changed = [
             stem for stem in files if stem in sealed and hash_of(files[stem]) != sealed[stem]
         ]
-        # Files that are only united all bring rows.
-        if changed and not keeps_order(sources[table].select or ""):
+        if changed:
             place = os.fsdecode(notes.lookups[table][changed[0]].path)
             raise InputError(
                 f"{files[changed[0]]} differs from the file that {table} was sealed with, which "
@@ -82,9 +84,8 @@ def require_as_sealed(data: TablesData, policy: Policy, notes: Notes) -> None:
                 f'If it brings the new rows, set rows_from = "{changed[0]}" beside the `select` '
                 "and seal again or give that --policy; or pass --unsafe-allow-changed-lookups"
             )
-        if files and not keeps_order(sources[table].select or ""):
-            for stem in files.keys() & sealed.keys():
-                _require_no_newer_list(files[stem], notes.lookups[table][stem])
+        for stem in files.keys() & sealed.keys():
+            _require_no_newer_list(files[stem], notes.lookups[table][stem])
 
 
 def _require_no_newer_list(given: Path, lookup: Lookup) -> None:

@@ -10,7 +10,7 @@ from liop.owner.reading.database import Database
 from liop.owner.reading.origins import Trace, traced
 from liop.owner.reading.selected_files import File, digest_of_select
 from liop.owner.reading.spellings import UNPUNCTUATED_ID, as_loose_id
-from liop.owner.reading.unnamed_people import place_of
+from liop.owner.reading.unnamed_people import columns_in
 from liop_protocol.errors import InputError
 
 # What an export may also leave of an id such as P-007.
@@ -48,9 +48,7 @@ def _equated_ids(
     trace: Trace, files: Mapping[str, File]
 ) -> Iterator[tuple[tuple[File, int], tuple[File, int]]]:
     for origins in set(map(frozenset, trace.equated)):
-        named = ((files.get(one.file), name) for one, name in origins)
-        places = ((file, place_of(file, name)) for file, name in named if file)
-        columns = {(file, index) for file, index in places if index is not None}
+        columns = columns_in(files, origins)
         if any(names.may_hold_ids(file.source.names[index]) for file, index in columns):
             yield from permutations(columns, 2)
 
@@ -95,11 +93,9 @@ def _admits_anybody(
         taken = f"FROM {values(key)} QUALIFY row_number() OVER (ORDER BY cell) % 2 = {which}"
         return f"c{key} IN ({taken})"
 
-    stem = listing.name.lower()
     # Not one that is compared with a constant, as `consent` is, which decides without saying who.
-    compared = (these | those for these, those in trace.matches if these and those)
-    used = (name for origins in compared for one, name in origins if one.file == stem)
-    keys = {n for name in used if (n := place_of(listing, name)) is not None} | {
+    compared = (one for these, those in trace.matches if these and those for one in these | those)
+    keys = {n for _, n in columns_in({listing.name.lower(): listing}, compared)} | {
         n
         for n, name in enumerate(listing.source.names)
         if names.may_hold_ids(name) and database.run(f"FROM {values(n)} LIMIT 1 OFFSET 1")

@@ -12,7 +12,7 @@ from liop.owner.reading.origins import traced
 from liop.owner.reading.selected_files import File, digest_of_select
 from liop.owner.reading.source import is_named
 from liop.owner.reading.spellings import as_loose_id
-from liop.owner.reading.unnamed_people import files_about_people, place_of
+from liop.owner.reading.unnamed_people import columns_in, files_about_people
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import Column
 
@@ -100,9 +100,7 @@ def _as_written(database: Database, select: str, files: list[File]) -> _Respelle
 def _compared(database: Database, select: str, files: Mapping[str, File]) -> Iterator[_Columns]:
     """A list may name people by any of their ids, such as an email address."""
     for sides in traced(parsed(database, select), None).matches:
-        named = ((files.get(one.file), name) for side in sides for one, name in side)
-        places = ((file, place_of(file, name)) for file, name in named if file)
-        if len(columns := {(file, index) for file, index in places if index is not None}) > 1:
+        if len(columns := columns_in(files, sides[0] | sides[1])) > 1:
             yield columns
 
 

@@ -81,7 +81,7 @@ def with_objects_as_text(data: Any, options: SourceOptions) -> object:
         if isinstance(cell, Enum):
             return text(cell.value)
         if isinstance(cell, float | np.floating | Decimal):
-            return re.sub(r"\.0+$", "", str(cell)).replace(".", options.decimal_mark)
+            return _number_text(cell, options.decimal_mark)
         return str(cell).lower() if isinstance(cell, bool | np.bool_) else str(cell)
 
     # The person's id may have become the index, which DuckDB would pass over.
@@ -99,6 +99,10 @@ def with_objects_as_text(data: Any, options: SourceOptions) -> object:
     return frame
 
 
+def _number_text(number: object, decimal_mark: str) -> str:
+    return re.sub(r"\.0+$", "", str(number)).replace(".", decimal_mark)
+
+
 def _line(encoder: json.JSONEncoder, number: int, row: object) -> str:
     if not isinstance(row, Mapping):
         raise InputError(f"the data, row {number}: expected a dict, not {type(row).__name__}")
@@ -112,7 +116,7 @@ def _plain(decimal_mark: str, value: object) -> object:
     if isinstance(value, dt.date):
         return value.isoformat()
     if isinstance(value, Decimal):
-        return re.sub(r"\.0+$", "", str(value)).replace(".", decimal_mark)
+        return _number_text(value, decimal_mark)
     if isinstance(value, UUID | np.datetime64):
         return str(value)
     if isinstance(value, np.bool_ | np.integer | np.floating):

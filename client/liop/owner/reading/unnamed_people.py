@@ -4,7 +4,7 @@ It passes if the owner says that it is about nobody, or if the SELECT matches ea
 key that is one person's.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from liop.owner.reading.across_rows import parsed
 from liop.owner.reading.database import Database
@@ -80,6 +80,15 @@ def place_of(file: File, name: str) -> int | None:
     """`IN (FROM file)` compares a file's only column."""
     places = (n for n, own in enumerate(file.source.names) if name in (folded(own), ANY_COLUMN))
     return next(places, None)
+
+
+def columns_in(
+    files: Mapping[str, File], origins: Iterable[tuple[Reading, str]]
+) -> set[tuple[File, int]]:
+    """Those of `origins` that these files really have."""
+    named = ((files.get(one.file), name) for one, name in origins)
+    places = ((file, place_of(file, name)) for file, name in named if file)
+    return {(file, index) for file, index in places if index is not None}
 
 
 def _is_one_persons(database: Database, file: File, key: int, person: str) -> bool:
