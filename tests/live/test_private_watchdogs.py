@@ -13,6 +13,7 @@ from liop_enclave.tools.private import deadline, noise, sparse_vector
 from liop_enclave.tools.private.sparse_vector import SparseVector
 from liop_protocol.privacy_cost import Cost
 from liop_protocol.stored.plan import LIMIT_UNITS, NoisedMeasure, NoisedTotals
+from liop_protocol.unmeasured.trusted.policy_text import parse_policy
 from tests.support.inline_pool import InlinePool
 from tests.support.live import live_node, notice, private_policy, readings, start_afresh
 
@@ -158,3 +159,18 @@ def test_a_cut_costs_epsilon_again_only_as_often_as_the_caller_allowed(node):
         with pytest.raises(liop.LiopError, match="epsilon again"):
             next(updates)
         assert client.remaining()[0].epsilon == before - 2
+
+
+@pytest.mark.slow
+def test_a_default_watchdog_costs_about_one_question_and_says_so(tmp_path):
+    draft = liop.draft_policy(
+        readings(1, 2), name="readings", person="host", ranges={"load": (0, 100)}
+    )
+    with live_node(tmp_path, parse_policy(draft)) as node, liop.Client(node.profile) as client:
+        for cost in (2, 1):  # before the first query, it comes off the limit as an epsilon
+            before = client.remaining()[0].questions
+            with contextlib.closing(client.watch("ask", HOT, above=50)) as updates:
+                message, left = next(updates).message, client.remaining()[0].questions
+            assert left == before - cost
+            assert "epsilon 0.12" in message and message.endswith(f"questions left: {left}")
+            client.run("ask", HOT)

@@ -34,7 +34,12 @@ def register(commands: Commands) -> None:
     add = watch.add_argument_group("on a private tool").add_argument
     add("--above", metavar="X", type=float, help="alert when the COUNT or SUM is above this")
     add("--below", metavar="X", type=float, help="alert when it is below this")
-    add("--epsilon", metavar="E", type=float, help="paid in advance, for all the alerts")
+    add(
+        "--epsilon",
+        metavar="E",
+        type=float,
+        help="paid in advance, for all the alerts (default: what costs about one question)",
+    )
     add("--alerts", metavar="N", type=int, default=1, help="default: %(default)s")
     add(
         "--pay-again",

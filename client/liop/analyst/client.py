@@ -145,8 +145,9 @@ class AsyncClient(CopiedApart):
         """Leave logic at the node, to wake when rows arrive. Closing the generator ends it.
 
         On a private tool the logic is one COUNT or SUM, and `epsilon` pays for up to `alerts`
-        alerts that it is `above` or `below` a threshold. A watch that is cut registers again; on
-        a private tool that costs `epsilon` again, and so happens only `pay_again` times.
+        alerts that it is `above` or `below` a threshold. The default costs about one question. A
+        watch that is cut registers again; on a private tool that costs `epsilon` again, and so
+        happens only `pay_again` times.
         """
         given, inputs_text = _load(logic), json_text(dict(inputs or {}))
         check_epsilon(epsilon)
@@ -172,7 +173,10 @@ class AsyncClient(CopiedApart):
             plan = with_fixed_limits(await _compile(given, session, for_watchdog=True))
             threshold = threshold_for(plan, above=above, below=below, alerts=alerts - events)
             threshold_text = msgspec.json.encode(threshold).decode()
-            return msgspec.structs.replace(query, logic=plan.logic, inputs=threshold_text)
+            paid = query.epsilon or Tariff.of(session.manifest, tool).watchdog_epsilon
+            return msgspec.structs.replace(
+                query, logic=plan.logic, inputs=threshold_text, epsilon=paid
+            )
 
         return Watcher(
             self._connection,

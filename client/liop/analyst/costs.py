@@ -29,6 +29,14 @@ class Tariff:
         """What one query at the default epsilon costs."""
         return self.tool.default_epsilon and self.amount(self.tool.default_epsilon)
 
+    @property
+    def watchdog_epsilon(self) -> float | None:
+        """What costs one question. A watchdog's epsilon is pure: a rho of half its square."""
+        if not (self.delta and self.question):
+            return self.tool.default_epsilon
+        epsilon = math.floor(math.sqrt(2 * self.question) * EPSILON_UNITS) / EPSILON_UNITS
+        return max(epsilon, limits.MIN_EPSILON)
+
     def amount(self, epsilon: float) -> float:
         return Cost(epsilon, self.delta).rho or epsilon
 

@@ -14,7 +14,7 @@ from liop.connection.sessions import Connection, Session, Stream
 from liop.connection.streaming import may_have_cost
 from liop.connection.trust import require_same
 from liop_protocol.errors import InputError, LiopError, UnavailableError
-from liop_protocol.session.messages import Answer, AskRemaining, Query, Watch
+from liop_protocol.session.messages import Answer, AskRemaining, Query, Remaining, Watch
 from liop_protocol.session.watch import Ended, Fired, Pulse, Registered, Update
 
 _LEAST_SECONDS_APART = 1.0
@@ -134,7 +134,10 @@ class Watcher:
 
     async def _read(self, registration: "_Registration") -> AsyncGenerator[Result | Notice, None]:
         registered, number = registration.registered, 0
-        yield Notice("watching", f"watching for the rows after batch {registered.batch.number}")
+        price = await self._price(registration) if self._is_private else ""
+        yield Notice(
+            "watching", f"watching for the rows after batch {registered.batch.number}{price}"
+        )
         overdue_at = registration.local_time(registered.ends_ms) + _END_GRACE_SECONDS
         while True:
             if not await registration.stream.is_ready_by(min(self._feed_due_at, overdue_at)):
@@ -158,6 +161,13 @@ class Watcher:
                     if reason not in _WHY_ENDED:
                         return
                     raise UnavailableError(_WHY_ENDED[reason])
+
+    async def _price(self, registration: "_Registration") -> str:
+        query, rows = registration.query, list[Remaining]()
+        with contextlib.suppress(LiopError):  # the watch is paid for, and must go on
+            rows, _ = await registration.session.ask(AskRemaining(), list[Remaining])
+        left = next((one.questions for one in rows if one.tool == query.tool), None)
+        return f", at epsilon {query.epsilon:g}" + f"; questions left: {left}" * (left is not None)
 
     def _hear(self, due_at: float) -> Notice | None:
         ran, self._feed_runs = self._feed_runs, due_at > time.monotonic()
