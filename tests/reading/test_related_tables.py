@@ -417,3 +417,22 @@ def test_the_only_person_of_a_table_does_not_choose_its_list(files, init):
     assert "one person decides whether reactions.taken joins" in init.refusal(
         *paths, "--public=drugs"
     )
+
+
+@pytest.mark.parametrize("spell", ["P{:03}".format, str])
+@pytest.mark.parametrize(
+    ("key", "public"),
+    [("patient_id", "visits"), ("id", "visits"), ("patient_id", "patients"), ("id", "patients")],
+)
+def test_a_table_with_the_peoples_ids_is_not_made_public(key, public, spell, save, init):
+    people = save(
+        f"{key},age\n" + "".join(f"{spell(n)},{n % 9}\n" for n in range(1, 61)), "patients.csv"
+    )
+    rows = "".join(f"{spell(n % 60 + 1)},{n % 7 + 1}\n" for n in range(120))
+    files = [people, save("patient_id,ward\n" + rows, "visits.csv")]
+    person = "patient_id" if public == "patients" else key
+    assert "has the ids of the people" in init.refusal(
+        *files, "--public", public, "--person", person
+    )
+    wards = "id,new_patients\n" + "".join(f"{n},{n + 2}\n" for n in range(1, 8))
+    init(*files, save(wards, "wards.csv"), "--public", "wards")

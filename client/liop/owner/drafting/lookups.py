@@ -1,20 +1,38 @@
 """What the dictionary says about a public table. Anybody may read it, so that is exact and free."""
 
 import math
+import shlex
+from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from liop.owner.drafting import names
 from liop.owner.drafting.ranges import decimal_places, year_bounds
-from liop.owner.drafting.references import ColumnPlace, places
+from liop.owner.drafting.references import ColumnPlace, holds_people, own_keys, places
 from liop.owner.drafting.survey import Entry, Surveyed
 from liop.owner.drafting.understanding import Opened
 from liop.owner.reading.spellings import LOSES_DIGITS, Spelling, category_spelling, matches, parsed
 from liop_protocol import limits
+from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import ColumnType
 
 _MOST_LISTED = 100
+
+
+def require_about_nobody(table: Opened, persons: Sequence[ColumnPlace]) -> None:
+    for place, person in product(places(table), persons):
+        is_their_table = names.is_table_of_people(table.name) and place in own_keys(table)
+        if (is_their_table and place.stem == "id" and holds_people(person, place)) or (
+            (names.ends_like_key(place.stem) or not place.is_numeric)
+            and holds_people(place, person)
+        ):
+            raise InputError(
+                f"{place} has the ids of the people in {person}, and every analyst may read all "
+                f"of a public table. Leave out --public {shlex.quote(table.name)}: analysts "
+                "compute on private tables too"
+            )
 
 
 def describe_public(table: Opened) -> Surveyed:

@@ -13,6 +13,7 @@ from liop.owner.drafting.keys import (
     mark_others,
     possible_lookups,
 )
+from liop.owner.drafting.lookups import require_about_nobody
 from liop.owner.drafting.named_ways import Heading, Way, named_ways
 from liop.owner.drafting.references import (
     ColumnPlace,
@@ -61,6 +62,8 @@ def relate(
         for own in found.values()
         if own.person is not None and not own.belongs_to
     ]
+    for table in public:
+        require_about_nobody(table, persons)
     for place in (place for name in told.keys for place in named(name)):
         found[place.table.name].keys.add(place.column)
     typed = [
