@@ -113,6 +113,7 @@ def read_tables(
     """With `sealed`, the rows are to be fed, and `data` may leave tables out."""
     extras.require("owner", "duckdb")
     from liop.owner import links  # NumPy is slow to import
+    from liop.owner.left_out_people import require_left_out_everywhere, second_copies
 
     key, read = pseudonym_key(owner, policy.dataset.name), Read()
     merged = {name: stored_options(policy, name).overridden_by(options) for name in policy.tables}
@@ -121,7 +122,7 @@ def read_tables(
         raise InputError(f"no file is named after the table {', '.join(absent)}")
     if sealed and (public := given.keys() - policy.dataset.private_tables.keys()):
         raise InputError(f"{min(public)} is a public table, which only a new seal changes")
-    emptied = []
+    emptied, again = [], second_copies(given, merged)
     for name in filter(given.__contains__, policy.tables):
         source = read.sources[name] = merged[name].to_table()
         try:
@@ -149,6 +150,7 @@ def read_tables(
     tables = read.tables
     if emptied and not any(tables[one].rows for one in tables if not policy.tables[one].public):
         raise emptied[0]
+    require_left_out_everywhere(again, merged, policy, key, lambda: [tables])
     for name, people in links.people_of_linked_rows(
         tables, policy.dataset, sealed, replaces=replaces, gone=gone
     ).items():

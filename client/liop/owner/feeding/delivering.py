@@ -103,6 +103,7 @@ class Courier:
             "feeding.later_rows",
             "feeding.long_values",
             "feeding.other_selects",
+            "left_out_people",
             "listed_twice",
             "feeding.row_by_row",
         ):

@@ -4,6 +4,7 @@ from functools import partial
 
 from liop.owner.folding.carrying import Contents
 from liop.owner.folding.rows import fingerprint
+from liop.owner.left_out_people import require_left_out_everywhere, second_copies
 from liop.owner.listed_twice import do_ids_recur, id_columns_of, ids_and_rows, recurring_note
 from liop.owner.notes import Notes
 from liop.owner.reading import SourceOptions, read_table, stored_options, whose
@@ -29,7 +30,7 @@ def read_into(
     given = data_by_table(data, merged)
     if absent := [name for name in policy.tables if name not in given]:
         raise InputError(f"no file is named after the table {', '.join(absent)}")
-    emptied = []
+    emptied, again = [], second_copies(given, merged)
     for name, spec in policy.tables.items():
         source = sources[name] = merged[name].to_table()
         if spec.public:
@@ -58,6 +59,9 @@ def read_into(
     if emptied and len(emptied) == len(shards.room):
         raise emptied[0]
     warnings += shards.finish()
+    require_left_out_everywhere(
+        again, merged, policy, key, lambda: map(shards.tables, range(shards.count))
+    )
     recurring = []
     for name in shards.room:
         if columns := id_columns_of(policy, name):
