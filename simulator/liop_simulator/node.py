@@ -146,6 +146,7 @@ class SimulatedNode:
                         self.bundle,
                         unsafe_allow_simulated=True,
                         unsafe_accept_ledger=self._unsafe_accept_ledger,
+                        unsafe_serve_older=True,  # it holds the data and policy that were given
                     )
                     break
                 except RewoundLedgerError as error:

@@ -264,3 +264,21 @@ def test_a_backup_from_before_a_delivery_does_not_pass_for_the_node(tmp_path, ch
     shutil.rmtree(f"{node.bundle}.feed")
     with pytest.raises(liop.VerificationError, match="whatever was fed"):
         SimulatedNode([{"age": 30}], policy, state, drop_fed_rows=True).__enter__()
+
+
+@pytest.mark.slow
+def test_a_stale_copy_of_the_bundle_does_not_bring_back_a_removed_person(tmp_path, capsys):
+    state, policy = tmp_path / "state", parse_policy(POLICY + "[workers]\ncount = 1")
+    with SimulatedNode([{"age": 30}, {"age": 40}], policy, state) as node:
+        stale = node.bundle.read_bytes()
+    with SimulatedNode([{"age": 30}], policy, state) as node:
+        node.bundle.write_bytes(stale)
+        newest = f"min_dataset_version = {node.sealed.manifest.dataset_version}"
+        node.owner_profile.write_text(node.owner_profile.read_text().replace(newest, ""))
+        unlock = ["unlock", str(node.bundle), "--profile", str(node.owner_profile)]
+        unlock += ["--unsafe-allow-simulated"]
+        assert main(unlock) == 2 and "--unsafe-serve-older" in capsys.readouterr().err
+        kill(node.enclave)
+        node._start_enclave()
+        wait_for(lambda: main([*unlock, "--unsafe-serve-older"]) == 0)
+        assert main(unlock) == 0  # it is now the last one served

@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 from msgspec.structs import replace
 
 import liop
@@ -76,3 +77,12 @@ def test_the_memory_of_format_6_keeps_a_revoked_agent_out(tmp_path):
     policy.tools["analyze"] = replace(policy.tools["analyze"], allow=(agent,))
     sealed = liop.seal(V1 / "rows.csv", policy, tmp_path / "owner.key", tmp_path / "new.liop")
     assert any(f"you revoked {agent}" in warning for warning in sealed.warnings)
+
+
+def test_the_memory_of_format_7_knows_the_version_that_was_last_served(tmp_path):
+    for sample in (V1 / "owner.key", ROOT / "tests/samples/memory-7/owner.key.ledgers"):
+        shutil.copy(sample, tmp_path)
+    key, rows, policy = liop.load_key(tmp_path / "owner.key"), V1 / "rows.csv", V1 / "policy.toml"
+    older = liop.seal(rows, policy, key, tmp_path / "older.liop", version=6).manifest
+    with pytest.raises(liop.InputError, match="7 has been served"):
+        LedgerMemory(key, simulated=True).check_not_older(older)

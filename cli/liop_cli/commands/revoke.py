@@ -80,7 +80,10 @@ def _revoke_on_node(arguments: Namespace, edited: list[str]) -> None:
             f"for dataset versions up to {revoked.through_version}"
         )
     else:
-        print("the version in service does not list this agent, so nothing changed on the node")
+        print(
+            "the version in service does not list this agent; those that are sealed already, "
+            f"up to {revoked.through_version}, are closed to it too"
+        )
     with open_owner(arguments) as owner:
         owner.check_ledger()  # a revocation lasts only as long as the ledger that holds it
 

@@ -49,6 +49,11 @@ def register(commands: Commands) -> None:
         help="serve BUNDLE although it lacks rows that were fed to another",
     )
     unlock.add_argument(
+        "--unsafe-serve-older",
+        action="store_true",
+        help="serve BUNDLE although a later version has been served",
+    )
+    unlock.add_argument(
         "--unsafe-serve-withdrawn",
         action="store_true",
         help="serve BUNDLE although it is from before `liop fold --without` took people out",
@@ -129,6 +134,7 @@ def _unlock(arguments: Namespace) -> None:
             arguments.bundle,
             unsafe_allow_simulated=arguments.unsafe_allow_simulated,
             unsafe_accept_ledger=arguments.unsafe_accept_ledger,
+            unsafe_serve_older=arguments.unsafe_serve_older,
             unsafe_serve_withdrawn=arguments.unsafe_serve_withdrawn,
             drop_fed_rows=arguments.drop_fed_rows,
         )

@@ -107,13 +107,15 @@ class Owner(CopiedApart):
         *,
         unsafe_allow_simulated: bool = False,
         unsafe_accept_ledger: bool = False,
+        unsafe_serve_older: bool = False,
         unsafe_serve_withdrawn: bool = False,
         drop_fed_rows: bool = False,
     ) -> Manifest:
         """Attest the enclave, then send it the key to this bundle, which the parent must hold.
 
         A bundle that lacks rows which another was fed is served only with `drop_fed_rows`, and
-        one from before a fold took people out only with `unsafe_serve_withdrawn`.
+        one from before a fold took people out only with `unsafe_serve_withdrawn`. Any other that
+        is older than the last one served takes `unsafe_serve_older`.
         """
         if self._profile.simulated_root_sha256 and not unsafe_allow_simulated:
             raise InputError(
@@ -134,6 +136,8 @@ class Owner(CopiedApart):
         if not unsafe_accept_ledger:
             self._memory.check(manifest)
             self._memory.check_policy(manifest, policy)
+        if not (unsafe_serve_older or unsafe_serve_withdrawn or drop_fed_rows):
+            self._memory.check_not_older(manifest)
         require_later_drafts_paid(opened, self._memory)
         # The node may still serve the very version that this bundle is to replace.
         connection = Connection(

@@ -60,6 +60,7 @@ class Remembered(Record, frozen=True, kw_only=True):
     sent_files: tuple[str, ...] = ()  # see feeding/sent_files.py
     drafts: tuple[str, ...] = ()  # the ids of those that were in service, from format 4 on
     revoked_at: dict[str, dict[str, int]] = {}  # from format 6 on; see readmitting.py
+    last_served: tuple[int, int] = (0, 0)  # from format 7 on: when, and which version
 
 
 class Seals(Record, frozen=True):
@@ -79,7 +80,7 @@ class SealedDraft(Record, frozen=True):
 
 
 class _File(Record, frozen=True):
-    liop_ledgers: Literal[1, 2, 3, 4, 5, 6]
+    liop_ledgers: Literal[1, 2, 3, 4, 5, 6, 7]
     # All are by the owner's public key, then by the dataset's name.
     owners: dict[str, dict[str, Remembered]]
     # Until that version, or a later one, is seen in service. Format 1 has none.
@@ -130,10 +131,20 @@ class LedgerMemory:
         if known and known.account_keys:
             known.account_keys.require_kept(policy, manifest.dataset_version, known.revoked)
 
+    def check_not_older(self, manifest: Manifest) -> None:
+        _, last = (self.recall(manifest.dataset.name) or Remembered()).last_served
+        if manifest.dataset_version < last:
+            raise InputError(
+                f"this bundle has version {manifest.dataset_version}, and {last} has been served. "
+                "It would bring back whatever rows, columns or access that one took away. Give "
+                "the later bundle, or pass --unsafe-serve-older"
+            )
+
     def note_served(self, manifest: Manifest, policy: Policy) -> None:
         known = self.recall(name := manifest.dataset.name) or Remembered()
         keys = (known.account_keys or AccountKeys()).after(policy)
-        seen = msgspec.structs.replace(_names(manifest), account_keys=keys)
+        last = max(time.time_ns(), known.last_served[0] + 1), manifest.dataset_version
+        seen = msgspec.structs.replace(_names(manifest), account_keys=keys, last_served=last)
         for path in self._writable():
             self._update(path, name, lambda old: _merged(old, seen))
 
@@ -402,6 +413,7 @@ def _merged(old: Remembered | None, new: Remembered) -> Remembered:
         sent_files=tuple(dict.fromkeys((*old.sent_files, *new.sent_files)))[-_MOST_SENT_FILES:],
         fields=new.fields or old.fields,  # their counts outlast a time with no screened tool
         account_keys=new.account_keys or old.account_keys,
+        last_served=max(old.last_served, new.last_served),
     )
 
 
@@ -431,6 +443,7 @@ def _encoded(file: _File) -> bytes:
         4: any(one.drafts for one in datasets),
         5: any(one.withdrawn_keys for own in file.seals.values() for one in own.values()),
         6: any(one.revoked_at for one in datasets),
+        7: any(any(one.last_served) for one in datasets),
     }
     version = max((number for number, is_needed in needs.items() if is_needed), default=1)
     oldest = msgspec.structs.replace(file, liop_ledgers=version)
