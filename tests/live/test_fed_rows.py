@@ -391,6 +391,7 @@ def test_a_restarted_node_goes_back_only_if_no_fed_row_is_lost(tmp_path, how):
             shutil.copy(bundle, node.bundle)
             node._start_enclave()
             words = ["--profile", str(node.owner_profile), "--unsafe-allow-simulated", *flags]
+            words += ["--unsafe-serve-older"]
             eventually(lambda: assert_equal(main(["unlock", str(bundle), *words]) in (0, 3), True))
 
         own = [1, 2, 3] if how == "fed" else [1, 2]

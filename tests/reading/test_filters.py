@@ -116,7 +116,17 @@ def test_nor_does_a_column_of_one_value_hide_that(save, init):
 WITHOUT = "FROM patients ANTI JOIN optout USING (patient_id)"
 
 
-@pytest.mark.parametrize("spell", ["P-{:03}".format, "p {:03}".format, "P{}".format, str])
+@pytest.mark.parametrize(
+    "spell",
+    [
+        "P-{:03}".format,
+        "p {:03}".format,
+        "P{}".format,
+        str,
+        "'P{:03}".format,
+        lambda n: f"{n:03}" if n == 9 else f"P{n:03}",
+    ],
+)
 def test_a_list_in_another_format_is_refused(spell, save, init, sealed):
     files = [save(patients(), "patients.csv"), save(listed("patient_id"), "optout.csv")]
     policy = init(*files, "--select", WITHOUT)
@@ -132,6 +142,37 @@ def test_but_not_for_one_id_that_only_resembles_another(stranger, save, init, se
     optout = listed("patient_id", "x{}".format) + f"{stranger}\n7\n"
     files = [save(patients(spell=str) + "y,1,no\n", "patients.csv"), save(optout, "optout.csv")]
     assert sealed(files, init(*files, "--select", WITHOUT)) == 120
+
+
+@pytest.mark.parametrize("spell", ["NHS{}".format, "P94347600{:02}".format, "{}@a.example".format])
+def test_a_list_in_another_systems_ids_is_refused(spell, save, init, tmp_path):
+    files = [
+        save(patients(), "patients.csv"),
+        save(listed("patient_id", spell, range(500, 520)), "optout.csv"),
+    ]
+    assert "another system's" in init.refusal(*files, "--select", WITHOUT)
+    policy = init(*files, "--select", WITHOUT, "--exact-ids")
+    sealed = liop.seal(files, policy, liop.SecretKey.generate(), tmp_path / "bundle.liop")
+    assert "optout.patient_id has none of the ids in patients.patient_id" in sealed.warnings
+
+
+@pytest.mark.parametrize("spell", ["{:.5E}".format, "{:.2E}".format, "{:g}".format])
+def test_an_id_that_a_spreadsheet_has_rounded_is_refused(spell, save, init, sealed):
+    def whole(n):
+        return 723347347957 + 1000003 * n
+
+    files = [
+        save(patients(spell=whole), "patients.csv"),
+        save(listed("patient_id", whole), "optout.csv"),
+    ]
+    alone, filtered = init(files[0]), init(*files, "--select", WITHOUT)
+    save(listed("patient_id", lambda n: spell(whole(n))), "optout.csv")
+    with pytest.raises(InputError, match="optout.csv, row 1.*exponent"):
+        sealed(files, filtered)
+    save(patients(spell=lambda n: spell(whole(n))), "patients.csv")
+    assert "exponent" in init.refusal(files[0])
+    with pytest.raises(InputError, match="row 1.*exponent"):
+        sealed(files[0], alone)
 
 
 def test_nor_if_the_select_writes_it_alike(save, init, sealed):

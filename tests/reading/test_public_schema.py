@@ -237,7 +237,7 @@ def test_one_persons_many_numbers_do_not_turn_dates_into_identifiers():
 
 
 def test_a_table_that_was_drafted_as_public_cannot_be_made_private(tmp_path):
-    data = {"patients": smokers(), "claims": [{"who": f"P{n}", "cost": n} for n in range(9)]}
+    data = {"patients": smokers(), "claims": [{"who": f"Q{n}", "cost": n} for n in range(9)]}
     text = liop.draft_policy(data, public=["claims"])
     (policy := tmp_path / "policy.toml").write_text(
         text.replace("public = true", 'person = "who"\nmax_rows = 99').replace(

@@ -65,6 +65,11 @@ def register(commands: Commands) -> None:
         action="store_true",
         help="store only the start of a value that is longer than its column's `max_bytes`",
     )
+    add(
+        "--skip-unmatched-rows",
+        action="store_true",
+        help="leave out rows whose keys a file that the SELECT joins does not have",
+    )
     where = feed.add_mutually_exclusive_group().add_argument
     for flag, value, text in (("start", True, "feed"), ("end", False, "pass over")):
         where(
@@ -127,6 +132,7 @@ def _feed(arguments: Namespace) -> None:
             unsafe_allow_changed_lookups=arguments.unsafe_allow_changed_lookups,
             unsafe_allow_other_select=arguments.unsafe_allow_other_select,
             drop_fed_values=arguments.drop_fed_values,
+            skip_unmatched_rows=arguments.skip_unmatched_rows,
         ) as feed:
             for delivered in _deliveries(feed, arguments):
                 _report(delivered, as_json=arguments.json)

@@ -138,5 +138,7 @@ def _unlock(arguments: Namespace) -> None:
             unsafe_serve_withdrawn=arguments.unsafe_serve_withdrawn,
             drop_fed_rows=arguments.drop_fed_rows,
         )
+    if len(manifest.shards) > 1:
+        warn("this unlocked one shard's node; queries need each of the others unlocked too")
     summary = {"unlocked": manifest.dataset.name, "version": manifest.dataset_version}
     (print_json if arguments.json else print_fields)(summary)

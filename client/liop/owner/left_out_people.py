@@ -47,7 +47,7 @@ def require_left_out_everywhere(
     parts: Parts,
 ) -> None:
     """Two filters can read alike and differ, as over a stale copy of `consent`."""
-    specs = {name: policy.tables[name] for name in given}
+    specs = {name: spec for name, spec in policy.tables.items() if name in given}
     persons = {n: s.person for n, s in specs.items() if s.person and s.columns[s.person].forbidden}
 
     def people_of(name: str) -> Iterable[Pseudonyms]:

@@ -127,14 +127,21 @@ def read_tables(
         source = read.sources[name] = merged[name].to_table()
         try:
             read.tables[name], own = read_table(
-                given[name], policy, pseudonym_key=key, options=options, table=name, settled=source
+                given[name],
+                policy,
+                pseudonym_key=key,
+                options=options,
+                table=name,
+                settled=source,
+                is_delivery=bool(sealed) and not replaces,
             )
         except PickedByOrderError:
             require_people_apart(policy, [name], options)  # which says more, if it applies
             raise
-        except NothingKeptError:
+        except NothingKeptError as error:
             if not sealed or replaces:
                 raise
+            read.warnings.append(f"table {name!r} gets no row: {error}")
             continue
         except NoRowsError as error:
             if replaces or not sealed:

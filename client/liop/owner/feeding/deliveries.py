@@ -44,7 +44,7 @@ class Feed(CopiedApart):
     A file that a `select` looks things up in must be the sealed one, unless
     `unsafe_allow_changed_lookups`, and so must the `select`, unless `unsafe_allow_other_select`.
     A value that is longer than its column's `max_bytes` is refused, or with `drop_fed_values`
-    cut short.
+    cut short. So is a row that a join would lose, or with `skip_unmatched_rows` left out.
     """
 
     def __init__(
@@ -60,6 +60,7 @@ class Feed(CopiedApart):
         unsafe_allow_changed_lookups: bool = False,
         unsafe_allow_other_select: bool = False,
         drop_fed_values: bool = False,
+        skip_unmatched_rows: bool = False,
     ) -> None:
         longest = limits.MAX_HEARTBEAT_SECONDS
         if heartbeat_seconds is not None and not 0 < heartbeat_seconds <= longest:
@@ -84,6 +85,7 @@ class Feed(CopiedApart):
                 unsafe_allow_changed_lookups,
                 unsafe_allow_other_select,
                 drop_fed_values,
+                skip_unmatched_rows,
             )
             if heartbeat_seconds:
                 wait(self._sender.start_beating(heartbeat_seconds))
@@ -195,4 +197,9 @@ class Feed(CopiedApart):
         policy = self._courier.reading_policy()
         options = stored_options(policy, table)
         require_appendable(policy, [table])
+        if len(files := stored_options(policy, table).types or ()) > 1:
+            raise InputError(
+                f"the `select` of {table} reads {', '.join(files)}, and a pipe or a followed file "
+                "brings only one. Feed each lot of rows as a file, together with the others"
+            )
         return Cutter(label, options, () if options.select else policy.tables[table].columns)

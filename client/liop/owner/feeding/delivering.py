@@ -83,6 +83,7 @@ class Courier:
     allows_changed_lookups: bool
     allows_other_select: bool
     drops_values: bool
+    skips_unmatched: bool
     # By bundle and table, once dicts were appended: what the next such call goes through.
     _checks_of_dicts: PerProcess[dict[tuple[bytes, str], Check]] = field(
         default_factory=lambda: PerProcess(dict)
@@ -242,7 +243,7 @@ class Courier:
     ) -> Read:
         """Under a private tool, each of `tables` is part of the result, with rows or without."""
         from liop.owner.feeding.long_values import require_whole  # these are slow to import
-        from liop.owner.feeding.other_selects import require_all_read
+        from liop.owner.feeding.other_selects import check_joins, require_all_read
         from liop.owner.folding.lookups import require_as_sealed
         from liop.owner.folding.rows import joined
 
@@ -259,6 +260,8 @@ class Courier:
                 raise InputError("name the table that has no rows, as in {'visits': []}")
             if not (self.drops_values or (replaces and _are_on_disk(lot))):
                 require_whole(self._without_withdrawn(read, policy)[0].tables, policy)
+            if notes and not replaces:
+                whole.warnings += check_joins(lot, policy, notes, skips=self.skips_unmatched)
             whole.warnings += read.warnings
             meant += read.sources
             for name, rows in read.tables.items():

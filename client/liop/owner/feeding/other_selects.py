@@ -4,7 +4,7 @@ import functools
 import json
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from liop.owner.reading.across_rows import all_nodes, files_read, parsed_or_none
 from liop.owner.reading.database import connect
 from liop.owner.reading.opening import paths_of
 from liop.owner.reading.options import table_name
+from liop.owner.reading.selection import left_out_note
+from liop.owner.reading.unmatched_rows import count_rows
 from liop.owner.tables import TablesData, data_by_table
 from liop_protocol.errors import InputError
 from liop_protocol.stored.policy import Policy
@@ -43,6 +45,27 @@ def require_no_other_table(path: Path, fed: Collection[str], notes: Notes | None
                 f"{path} also brings the rows of {table}{others}, which this would not feed. Feed "
                 "it with all files that it needs, or name the one table that you mean with --table"
             )
+
+
+def check_joins(data: TablesData, policy: Policy, notes: Notes, *, skips: bool) -> Iterator[str]:
+    """Yields how many rows each `select` over several files leaves out."""
+    sources = {name: stored_options(policy, name) for name in policy.tables}
+    for table, own in data_by_table(data, sources).items():
+        options, stems = sources[table], {table_name(path).lower() for path in paths_of(own)}
+        lists = {stem for stem, _ in notes.lookup_hashes(table)}
+        mains = {options.rows_from.lower()} if options.rows_from else stems - lists
+        if not options.select or len(stems) < 2 or len(mains) != 1:
+            continue
+        (main,) = mains
+        rows, kept, unmatched = count_rows(own, policy.tables[table], options, main, stems - mains)
+        if unmatched and not skips:
+            raise InputError(
+                f"{main} has rows that the `select` would lose ({unmatched:,} of them), because a "
+                "file that it joins lacks their keys, so nothing was stored. Seal all rows from "
+                "your own copy with that file brought up to date and --drop-fed-rows. To feed "
+                "only the other rows, pass --skip-unmatched-rows"
+            )
+        yield from left_out_note(main, rows, kept)
 
 
 def types_if_same(table: str, sealed: dict[str, Any], select: str) -> dict[str, Any]:

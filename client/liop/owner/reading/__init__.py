@@ -22,6 +22,7 @@ def read_table(
     options: SourceOptions | None = None,
     table: str | None = None,
     settled: dict[str, Any] | None = None,
+    is_delivery: bool = False,
 ) -> "tuple[Table[memoryview], list[str]]":
     """One table's columns, in file order, and notes for the owner.
 
@@ -44,7 +45,7 @@ def read_table(
         pseudonym_key,
         merged,
         private=policy.has_mode("private"),
-        whose=whose(policy, name),
+        whose=whose(policy, name, is_delivery=is_delivery),
         settled={} if settled is None else settled,
     )
 
@@ -68,7 +69,7 @@ def loose_ids(policy: "Policy") -> bool | Literal["bare"] | None:
     return said[0] if said else None
 
 
-def whose(policy: "Policy", table: str) -> Whose:
+def whose(policy: "Policy", table: str, *, is_delivery: bool = False) -> Whose:
     spec, tables = policy.tables[table], policy.dataset.private_tables
     others = {
         name.lower(): one.person
@@ -76,4 +77,4 @@ def whose(policy: "Policy", table: str) -> Whose:
         if one.person and spec.person and name != table
     }
     public = frozenset(name.lower() for name in policy.tables if name not in tables)
-    return Whose(whose_column(spec), others, public)
+    return Whose(whose_column(spec), others, public, is_delivery)

@@ -154,6 +154,11 @@ def parsed(database: Database, select: str) -> Node:
     return node
 
 
+def unparsed(database: Database, query: Node) -> str:
+    tree = json.dumps({"error": False, "statements": [{"node": query}]})
+    return str(database.run("SELECT json_deserialize_sql(?)", tree)[0][0])
+
+
 @functools.cache
 def _functions() -> dict[str, list[str | None]]:
     """DuckDB's macros with their definitions, and its aggregates with None. Listing is slow."""

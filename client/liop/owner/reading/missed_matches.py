@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from liop.owner.drafting import names
 from liop.owner.reading.across_rows import all_nodes, keeps_order, parsed
 from liop.owner.reading.database import Database, literals
-from liop.owner.reading.idle_lists import refuse_idle_lists
+from liop.owner.reading.idle_lists import judge_lists_of_strangers, refuse_idle_lists
 from liop.owner.reading.missed_words import refuse_missed_words, text_of
 from liop.owner.reading.options import Whose
 from liop.owner.reading.origins import traced
@@ -27,8 +27,8 @@ def refuse_missed_matches(
     people: Mapping[File, int],
     dictionary: Mapping[str, Column],
     whose: Whose,
-) -> None:
-    """It must give the same rows when all that it compares has one spelling."""
+) -> list[str]:
+    """It must give the same rows when all that it compares has one spelling. Returns notes."""
     readable = {name: column for name, column in dictionary.items() if not column.forbidden}
 
     def rows(query: str, respelled: _Respelled) -> tuple[int, ...] | None:
@@ -45,8 +45,10 @@ def refuse_missed_matches(
             if rows(select, respelled) not in (rows(select, {}), None):
                 raise _missed(respelled)
     refuse_missed_words(database, select, files, lambda query: rows(query, {}))
-    if len(files) > 1:
-        refuse_idle_lists(database, select, files, private)
+    if len(files) == 1:
+        return []
+    refuse_idle_lists(database, select, files, private)
+    return [] if whose.is_delivery else judge_lists_of_strangers(database, select, private)
 
 
 def _respellings(

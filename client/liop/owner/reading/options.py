@@ -44,6 +44,7 @@ class Whose:
     # By their stems in lower case: the files of other tables, and their columns for the person.
     in_files: Mapping[str, str]
     public: frozenset[str]  # the stems of public tables' files
+    is_delivery: bool = False  # and so may have few of the people
 
 
 class PickedByOrderError(InputError):

@@ -1,6 +1,5 @@
 """The files as a SELECT sees them, and its runs over them."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import duckdb
 from msgspec.structs import replace
 
-from liop.owner.reading.across_rows import Node
+from liop.owner.reading.across_rows import Node, unparsed
 from liop.owner.reading.database import Database, identifier
 from liop.owner.reading.options import SourceOptions
 from liop.owner.reading.source import Source, folded, typed_source
@@ -118,8 +117,7 @@ def run_select(database: Database, select: str, table: str, files: list[File]) -
 
 def rewritten(database: Database, query: Node) -> str:
     """A changed SELECT, with the names that the first run gave to columns that have no alias."""
-    tree = json.dumps({"error": False, "statements": [{"node": query}]})
-    ((text,),) = database.run("SELECT json_deserialize_sql(?)", tree)
+    text = unparsed(database, query)
     names = [name for name, *_ in database.run("DESCRIBE main.selected")]
     return f"FROM ({text}) AS changed({', '.join(map(identifier, names))})"
 

@@ -90,25 +90,35 @@ def select_from(
     checked = None if options.unsafe_trust_select else whose
     compares_ids = options.loose_ids is not False and (len(files) > 1 or not keeps_order(select))
     people: dict[File, int] = {}
+    idle: list[str] = []
     if checked and (is_reordered or compares_ids):
         people = person_columns(database, select, files, checked)
     if checked:
-        refuse_missed_matches(database, select, files, people, dictionary, checked)
+        idle = refuse_missed_matches(database, select, files, people, dictionary, checked)
     if is_reordered:
         keep_apart(database, select, files, people, result, dictionary, whose)
         database.run("CREATE OR REPLACE TABLE main.selected AS FROM main.selected ORDER BY ALL")
+    rows, kept = database.row(
+        f"SELECT count(*), (SELECT count(*) FROM main.selected) FROM {files[0].table}"
+    )
     for file in files:
         database.run(f"DROP TABLE {file.table}")
 
-    if not database.run("FROM main.selected LIMIT 1"):
+    if not kept:
         raise NothingKeptError(f"{LABEL} has no rows")
     if options.types is None:
         found = {file.name: _types_used(file, select, dictionary) for file in files}
         result.options = replace(result.options, types=found)
     result.notes = [note for source in sources.values() for note in source.notes]
     result.notes += [f"the SELECT does not read {one}" for one in unread_files(select, sources)]
-    result.notes += [_UNFIXED] * (options.types is None)
+    result.notes += [*idle, *[_UNFIXED] * (options.types is None)]
+    if whose and whose.is_delivery and len(files) == 1:
+        result.notes += left_out_note(files[0].source.label, rows, kept)
     return result
+
+
+def left_out_note(file: str, rows: int, kept: int) -> list[str]:
+    return [f"the `select` gives {kept:,} rows of the {rows:,} in {file}"] * (kept < rows)
 
 
 def _refuse_lost_first_lines(select: str, sources: Sequence[Source]) -> None:

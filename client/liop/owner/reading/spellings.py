@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from liop.owner.reading.database import literal, literals
 from liop_protocol import limits
+from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import ColumnType
 
 TRUE_WORDS = ("true", "t", "yes", "y", "1")
@@ -24,6 +25,8 @@ DOUBTFUL_MARKERS = ("NA", "na", "NaN", "nan", "None", "none", "-", "--", ".")
 # A number would lose the zero of a ZIP code, the plus of a phone number or a long id's last digits.
 LOSES_DIGITS = r"0\d.*|\+\d{7,}|-?\d{16,}"
 UNPUNCTUATED_ID = r"regexp_replace(id, '\b[^\pL\d]+\b|_', '', 'g')"
+# As Excel and awk write a long number. R's 1e+05 is exact.
+ROUNDED_ID = r"\d([.,]\d+)?[eE]\+0*(1[1-9]|[2-9]\d)|\d[.,]\d{4,}[eE]\+\d+"
 # Dates that are written as a count: what it starts from, and its step in milliseconds.
 COUNTS = {
     "excel": ("1899-12-30", 86_400_000),
@@ -132,6 +135,13 @@ def as_bare_id(text: str) -> str:
         f"ELSE regexp_replace(regexp_replace({own}, {beside_letters}), {beside_letters}) END"
     )
     return rf"regexp_replace({joined}, '^(\pL*)0+(\d+)$', '\1\2')"
+
+
+def rounded_id(place: str, column: str) -> InputError:
+    return InputError(
+        f"{place}, column {column!r}: this id is written with an exponent, as a spreadsheet does "
+        "when it drops the last digits of a long number. Export the column as text"
+    )
 
 
 def as_stored_id(text: str, loose_ids: bool | str | None) -> str:

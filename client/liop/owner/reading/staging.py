@@ -1,19 +1,24 @@
 """The one pass over a source, which checks each cell and keeps it as the table will hold it."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from liop.key_columns import whose_column
 from liop.owner.reading.database import Database, literals
 from liop.owner.reading.options import NothingKeptError
 from liop.owner.reading.source import Source
 from liop.owner.reading.spellings import (
+    ROUNDED_ID,
     Spelling,
     as_stored_id,
     caseless,
     category_spelling,
+    matches,
     parsed,
     plainest,
+    rounded_id,
 )
 from liop_protocol.errors import InputError
 from liop_protocol.stored import table as layout
@@ -52,6 +57,9 @@ def stage(database: Database, source: Source, spec: TableSpec) -> Staged:
         stored.append(f"{_stored(database, f'p{number}', name, column)} AS v{number}")
         if column.max_bytes:
             stored.append(f"{_spelled(number, column)} AS s{number}")
+        if name == whose_column(spec):
+            is_rounded = f"contains({text}, '+') AND {matches(text, ROUNDED_ID)}"
+            checks.append(f"WHEN {is_rounded} THEN {number}")
         if kind not in ("category", "text"):
             checks.append(f"WHEN p{number} IS NULL AND {text} IS NOT NULL THEN {number}")
     guessed = f"SELECT {', '.join(guesses)} FROM ({_text_query(source, spec)})"
@@ -88,6 +96,8 @@ def require_fit(
                 database,
                 f"SELECT t{number} FROM ({_text_query(source, spec)}) LIMIT 1 OFFSET {row}",
             )
+            if name == whose_column(spec) and re.fullmatch(ROUNDED_ID, value):
+                raise rounded_id(source.place(row), name)
             others = f" ({count:,} rows have a wrong value)" if count > 1 else ""
             index = source.positions(spec.columns)[name]
             raise InputError(source.misfit(row, index, value, column.type) + others)

@@ -1,0 +1,47 @@
+"""A join that adds columns loses no fed row in silence."""
+
+import io
+
+import pytest
+
+import liop
+from liop_protocol.unmeasured.trusted.policy_text import parse_policy
+from liop_simulator.node import SimulatedNode
+
+pytestmark = pytest.mark.slow
+
+TAKEN = "SELECT v.patient_id, p.sex, v.cost FROM"
+
+
+@pytest.mark.parametrize(
+    ("select", "is_filter"),
+    [
+        (f"{TAKEN} patients p JOIN visits v ON p.patient_id = v.patient_id", False),
+        ("FROM visits JOIN patients USING (patient_id)", False),
+        (f"{TAKEN} visits v JOIN patients p USING (patient_id) WHERE p.sex IN ('F', 'M')", True),
+        ("SELECT v.* FROM patients JOIN visits v USING (patient_id)", True),
+    ],
+)
+def test_new_peoples_rows_are_refused_or_counted(select, is_filter, tmp_path):
+    def visits(people):
+        files[1].write_text("patient_id,cost\n" + "".join(f"P{n:03},{n}\n" for n in people))
+
+    files = [tmp_path / "patients.csv", tmp_path / "visits.csv"]
+    files[0].write_text("patient_id,sex\n" + "".join(f"P{n:03},{'FM'[n % 2]}\n" for n in range(60)))
+    visits([*range(60)] * 2)
+    policy = parse_policy(liop.draft_policy(files, options=liop.SourceOptions(select=select)))
+    with SimulatedNode(files, policy, tmp_path / "state") as node:
+        with liop.Feed(node.owner_profile) as feed:
+            visits(range(5))
+            assert feed.append(files).rows == 5
+            with pytest.raises(liop.InputError, match="brings only one"):
+                list(feed.pipe(io.BytesIO(b"patient_id,cost\nP001,1\n")))
+            for people in () if is_filter else (range(60, 80), range(50, 80)):
+                visits(people)
+                with pytest.raises(liop.InputError, match=r"would lose \(20 of them"):
+                    feed.append(files)
+        visits(range(50, 80))
+        with liop.Feed(node.owner_profile, skip_unmatched_rows=not is_filter) as feed:
+            delivered = feed.append(files)
+        assert (delivered.rows, delivered.table_rows) == (10, 135)
+        assert "the `select` gives 10 rows of the 30 in visits" in delivered.warnings
