@@ -11,10 +11,12 @@ from pathlib import Path
 import pytest
 
 import liop
+from liop import limits as client_limits
 from liop.connection.arrays import read_array
 from liop.connection.loop import wait
 from liop.connection.sessions import Connection, Session
 from liop.owner.feeding import chain
+from liop.owner.feeding.batching import Delivery
 from liop.owner.feeding.delivering import Following
 from liop_cli.main import main
 from liop_protocol.session.messages import AppendBatch
@@ -596,3 +598,21 @@ def test_fed_rows_do_not_outlive_the_row_they_belong_to(running, serve, command,
     files(visits="visit,who\n1,a\n2,b\n3,b\n")
     serve(*words)
     assert served(running, "level", "labs") == [1, 5]
+
+
+def test_a_failed_delivery_is_abandoned_although_its_feed_stored_others(tmp_path, monkeypatch):
+    monkeypatch.setattr(client_limits, "BATCH_PLAINTEXT_BYTES", 2000)
+    with SimulatedNode(readings(1), screened_policy(), tmp_path) as node:
+        with liop.Feed(node.owner_profile) as feed:
+
+            def interrupt(delivery, was_stored=Delivery.was_stored):
+                was_stored(delivery)
+                feed.append(readings(2, first_host=1))
+                raise KeyboardInterrupt
+
+            monkeypatch.setattr(Delivery, "was_stored", interrupt)
+            with pytest.raises(KeyboardInterrupt):
+                feed.append(readings(*[3] * 500, first_host=2), unsafe_allow_repeats=True)
+            # After the first part, the other rows and the abandonment.
+            assert feed.append(readings(4, first_host=600)).batch == 4
+        assert served(node) == [1, 2, 4]

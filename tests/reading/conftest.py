@@ -1,5 +1,6 @@
 import pytest
 
+import liop
 from liop_cli.main import main
 from liop_protocol.unmeasured.trusted.policy_text import parse_policy
 
@@ -40,3 +41,12 @@ class Init:
 @pytest.fixture
 def init(tmp_path, capsys):
     return Init(tmp_path / "drafted.toml", capsys)
+
+
+@pytest.fixture
+def sealed(tmp_path):
+    def rows(files, policy):
+        (output := tmp_path / "bundle.liop").unlink(missing_ok=True)
+        return liop.seal(files, policy, liop.SecretKey.generate(), output).rows
+
+    return rows

@@ -2,37 +2,16 @@
 
 import enum
 import json
-import os
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pytest
 
 import liop
-from liop.owner.shared_filters import require_filters_shared
 from liop_protocol.errors import InputError
-from liop_protocol.unmeasured.trusted.policy_text import parse_policy
+from tests.support.patient_files import listed, patients
 
 pytestmark = pytest.mark.slow
-
-
-def patients(words=("no", "no", "yes"), spell="P{:03}".format):
-    rows = (f"{spell(n)},{20 + n % 50},{words[n % len(words)]}\n" for n in range(120))
-    return "patient_id,age,opted_out\n" + "".join(rows)
-
-
-def listed(heading, spell="P{:03}".format, numbers=range(20)):
-    return f"{heading}\n" + "".join(f"{spell(n)}\n" for n in numbers)
-
-
-@pytest.fixture
-def sealed(tmp_path):
-    def rows(files, policy):
-        (output := tmp_path / "bundle.liop").unlink(missing_ok=True)
-        return liop.seal(files, policy, liop.SecretKey.generate(), output).rows
-
-    return rows
 
 
 @pytest.mark.parametrize("mode", ["private", "screened"])
@@ -202,89 +181,6 @@ def test_a_draft_makes_no_two_people_of_one_id_in_other_punctuation(spell, save,
     init(save(patients(spell=lambda n: f"S{n % 12 + 1}-{n // 12 + 1}")))
 
 
-AGREED = "(FROM patients WHERE consent = 'yes')"
-
-
-@pytest.mark.parametrize(
-    ("first", "slip", "meant"),
-    [
-        ("FROM patients SEMI JOIN agreed", "LEFT JOIN agreed", "SEMI JOIN agreed"),
-        ("FROM agreed LEFT JOIN patients", "LEFT JOIN codes", "SEMI JOIN agreed"),
-        (
-            f"FROM {AGREED} LEFT JOIN codes",
-            f"LEFT JOIN codes USING (code) LEFT JOIN {AGREED}",
-            f"LEFT JOIN codes USING (code) JOIN {AGREED}",
-        ),
-    ],
-)
-def test_what_is_only_joined_on_filters_nobody(first, slip, meant, save, init):
-    init(save(patients(), "patients.csv"), save(listed("patient_id"), "visits.csv"))
-
-    def check(join, where=""):
-        text = init.output.read_text()
-        for table, own, end in (("patients", first, ""), ("visits", f"FROM visits {join}", where)):
-            key = f'select = "{own} USING (patient_id) {end}"'
-            text = text.replace(f"[tables.{table}.source]", f"[tables.{table}.source]\n{key}")
-        require_filters_shared(parse_policy(text))
-
-    for where in ("", "WHERE cost > 0"):
-        with pytest.raises(InputError, match="their rows of visits would be sealed"):
-            check(slip, where)
-    check(meant)
-
-
-def with_selects(policy, **selects):
-    for table, select in selects.items():
-        key = f"[tables.{table}.source]"
-        policy = policy.replace(key, f'{key}\nselect = "{select}"')
-    return parse_policy(policy)
-
-
-@pytest.mark.parametrize("shards", [1, 2])
-@pytest.mark.parametrize(
-    "slip",
-    [
-        "FROM visits WHERE opted_out = 'no'",  # its copy of the column is stale
-        "FROM visits ANTI JOIN (FROM patients WHERE opted_out = 'no') USING (patient_id)",
-        "FROM visits v WHERE patient_id IN "
-        "(SELECT patient_id FROM patients WHERE opted_out = 'no') OR v.opted_out = 'no'",
-    ],
-)
-def test_filters_that_read_alike_must_leave_out_the_same_people(slip, shards, save, init, tmp_path):
-    visits = patients(("no",)) + patients(("no",)).partition("\n")[2]
-    files = [save(patients(), "patients.csv"), save(visits, "visits.csv")]
-    init(*files)
-    agreed = "FROM patients WHERE opted_out = 'no'"
-
-    def rows(select, data=files):
-        policy = with_selects(init.output.read_text(), patients=agreed, visits=select)
-        (output := tmp_path / "bundle.liop").unlink(missing_ok=True)
-        return liop.seal(data, policy, liop.SecretKey.generate(), output, shards=shards).rows
-
-    with pytest.raises(InputError, match="rows of visits would be|rows in visits .40 of them"):
-        rows(slip)
-    assert rows(f"FROM visits SEMI JOIN ({agreed}) USING (patient_id)") == 80 + 160
-
-
-def test_rows_from_python_are_compared_too_and_a_filter_on_dates_is_not(save, init, tmp_path):
-    def events(years):
-        return [{"patient_id": f"P{n:03}", "year": year} for n in range(60) for year in years(n)]
-
-    labs = events(lambda n: (2021, 2022))
-    policy = liop.draft_policy({"visits": labs, "labs": labs}, person="patient_id")
-    recent = "FROM data WHERE year > 2020"
-    policy = with_selects(policy, visits=recent, labs=recent)
-
-    def rows(visits):
-        (output := tmp_path / "bundle.liop").unlink(missing_ok=True)
-        data = {"visits": iter(visits), "labs": iter(labs)}
-        return liop.seal(data, policy, liop.SecretKey.generate(), output).rows
-
-    assert rows(events(lambda n: (2019, 2020 + n % 2))) == 30 + 120
-    with pytest.raises(InputError, match="rows in labs .30 of them"):
-        rows(events(lambda n: (2020 + n % 2,)))
-
-
 @pytest.mark.parametrize(
     "slip",
     [
@@ -305,78 +201,3 @@ def test_a_list_that_spells_its_key_in_two_ways_loses_nobody(save, init):
     records = [{["patient_id", "Patient ID"][n % 2]: f"P{n:03}"} for n in range(20)]
     files = [save(patients(), "patients.csv"), save(json.dumps(records), "optout.json")]
     assert "If that is one column" in init.refusal(*files, "--select", WITHOUT)
-
-
-@pytest.fixture
-def partitioned(tmp_path):
-    for year in range(3):
-        (part := tmp_path / f"data/year={year}").mkdir(parents=True)
-        duckdb.sql(f"SELECT 'P' || (range + {40 * year}) AS patient_id FROM range(40)").to_parquet(
-            str(part / "part.parquet")
-        )
-    return tmp_path / "data"
-
-
-def test_a_linked_partition_is_read_once(partitioned, init, sealed):
-    policy = init(partitioned)
-    (partitioned / "_latest").symlink_to("year=1")
-    (linked := partitioned / "year=2").symlink_to(linked.rename(partitioned.with_name("old")))
-    assert sealed(partitioned, policy) == 120
-    (partitioned / "year=3").symlink_to("year=1")
-    with pytest.raises(InputError, match="would be read twice"):
-        sealed(partitioned, policy)
-    (partitioned / "year=3").unlink()
-    (linked / "_delta_log").mkdir()
-    with pytest.raises(InputError, match="year=2 has a log"):
-        sealed(partitioned, policy)
-    partitioned.with_name("old").rename(partitioned.with_name("unmounted"))
-    with pytest.raises(InputError, match="year=2: No such file"):
-        sealed(partitioned, policy)
-
-
-def test_a_partition_that_cannot_be_listed_is_not_passed_over(partitioned, init, monkeypatch):
-    def listdir(path, real=os.listdir):  # root may list any folder
-        if str(path).endswith("year=1"):
-            raise PermissionError(13, "Permission denied")
-        return real(path)
-
-    monkeypatch.setattr(os, "listdir", listdir)
-    monkeypatch.setattr(os, "scandir", lambda path, real=os.scandir: listdir(path, real))
-    assert "year=1: Permission denied" in init.refusal(partitioned)
-
-
-@pytest.mark.parametrize("end", [",\n", ", ", "\n"])
-def test_a_json_array_that_was_cut_short_is_refused(end, save, init):
-    text = json.dumps([{"patient_id": f"P{n}"} for n in range(50)], indent=1)
-    assert "not valid JSON" in init.refusal(save(text.removesuffix("\n]") + end, "data.json"))
-
-
-@pytest.mark.parametrize("name", ["patients.csv", "export.txt"])
-def test_a_private_tables_rows_are_no_list_of_public_values(name, save, init):
-    path, copy = save(patients(), "patients.csv"), save(patients(), name)
-    for given in (copy, "patients.opted_out"):
-        assert "private table" in init.refusal(path, "--values", f"opted_out={given}")
-    save("code,id\nyes,1\nno,2\n", "codes.csv")
-
-    def listed_from(file, column):
-        source = f'{{ file = "{file}", column = "{column}" }}'
-        return save(
-            '[dataset]\nname = "study"\nperson = "patient_id"\n[tools.t]\nmode = "screened"\n'
-            '[columns]\npatient_id = { type = "text", tier = "forbidden" }\n'
-            f'opted_out = {{ type = "category", values_from = {source} }}\n',
-            "policy.toml",
-        )
-
-    assert liop.load_policy(listed_from("codes.csv", "code")).columns["opted_out"].values
-    with pytest.raises(InputError, match="rows of the private table study"):
-        liop.load_policy(listed_from(name, "opted_out"))
-
-
-def test_the_person_is_guessed_from_all_that_was_given(save, init):
-    rows = "".join(f"P{n % 97:03},E{n % 41:03},{n % 3}\n" for n in range(600))
-    path = save("patient_id,employee_id,dose\n" + rows)
-    select = "--select", "SELECT employee_id, dose FROM data"
-    assert "leaves out 'patient_id'" in init.refusal(path, *select)
-    init(path, *select, "--person", "employee_id")
-    with pytest.raises(InputError, match="could say.*'patient_id'"):
-        liop.draft_policy(pd.read_csv(path, index_col="patient_id"), name="doses")

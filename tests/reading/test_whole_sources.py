@@ -1,0 +1,55 @@
+"""No part of a folder or a file is passed over in silence."""
+
+import json
+import os
+
+import duckdb
+import pytest
+
+from liop_protocol.errors import InputError
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def partitioned(tmp_path):
+    for year in range(3):
+        (part := tmp_path / f"data/year={year}").mkdir(parents=True)
+        duckdb.sql(f"SELECT 'P' || (range + {40 * year}) AS patient_id FROM range(40)").to_parquet(
+            str(part / "part.parquet")
+        )
+    return tmp_path / "data"
+
+
+def test_a_linked_partition_is_read_once(partitioned, init, sealed):
+    policy = init(partitioned)
+    (partitioned / "_latest").symlink_to("year=1")
+    (linked := partitioned / "year=2").symlink_to(linked.rename(partitioned.with_name("old")))
+    assert sealed(partitioned, policy) == 120
+    (partitioned / "year=3").symlink_to("year=1")
+    with pytest.raises(InputError, match="would be read twice"):
+        sealed(partitioned, policy)
+    (partitioned / "year=3").unlink()
+    (linked / "_delta_log").mkdir()
+    with pytest.raises(InputError, match="year=2 has a log"):
+        sealed(partitioned, policy)
+    partitioned.with_name("old").rename(partitioned.with_name("unmounted"))
+    with pytest.raises(InputError, match="year=2: No such file"):
+        sealed(partitioned, policy)
+
+
+def test_a_partition_that_cannot_be_listed_is_not_passed_over(partitioned, init, monkeypatch):
+    def listdir(path, real=os.listdir):  # root may list any folder
+        if str(path).endswith("year=1"):
+            raise PermissionError(13, "Permission denied")
+        return real(path)
+
+    monkeypatch.setattr(os, "listdir", listdir)
+    monkeypatch.setattr(os, "scandir", lambda path, real=os.scandir: listdir(path, real))
+    assert "year=1: Permission denied" in init.refusal(partitioned)
+
+
+@pytest.mark.parametrize("end", [",\n", ", ", "\n"])
+def test_a_json_array_that_was_cut_short_is_refused(end, save, init):
+    text = json.dumps([{"patient_id": f"P{n}"} for n in range(50)], indent=1)
+    assert "not valid JSON" in init.refusal(save(text.removesuffix("\n]") + end, "data.json"))
