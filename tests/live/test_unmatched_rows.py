@@ -1,4 +1,4 @@
-"""A join that adds columns loses no fed row in silence."""
+"""Neither a join nor a renamed key loses fed rows or values in silence."""
 
 import io
 
@@ -18,6 +18,12 @@ TAKEN = "SELECT v.patient_id, p.sex, v.cost FROM"
     [
         (f"{TAKEN} patients p JOIN visits v ON p.patient_id = v.patient_id", False),
         ("FROM visits JOIN patients USING (patient_id)", False),
+        (f"{TAKEN} visits v, patients p WHERE p.patient_id = v.patient_id AND 1 = 1", False),
+        (
+            f"WITH p AS (FROM patients) {TAKEN} visits v JOIN p "
+            "ON p.patient_id = v.patient_id || ''",
+            False,
+        ),
         (f"{TAKEN} visits v JOIN patients p USING (patient_id) WHERE p.sex IN ('F', 'M')", True),
         ("SELECT v.* FROM patients JOIN visits v USING (patient_id)", True),
     ],
@@ -29,7 +35,9 @@ def test_new_peoples_rows_are_refused_or_counted(select, is_filter, tmp_path):
     files = [tmp_path / "patients.csv", tmp_path / "visits.csv"]
     files[0].write_text("patient_id,sex\n" + "".join(f"P{n:03},{'FM'[n % 2]}\n" for n in range(60)))
     visits([*range(60)] * 2)
-    policy = parse_policy(liop.draft_policy(files, options=liop.SourceOptions(select=select)))
+    policy = parse_policy(
+        liop.draft_policy(files, options=liop.SourceOptions(select=select, rows_from="visits"))
+    )
     with SimulatedNode(files, policy, tmp_path / "state") as node:
         with liop.Feed(node.owner_profile) as feed:
             visits(range(5))
@@ -45,3 +53,21 @@ def test_new_peoples_rows_are_refused_or_counted(select, is_filter, tmp_path):
             delivered = feed.append(files)
         assert (delivered.rows, delivered.table_rows) == (10, 135)
         assert "the `select` gives 10 rows of the 30 in visits" in delivered.warnings
+
+
+def test_a_renamed_key_is_refused_and_a_new_one_is_named_once(tmp_path):
+    def rows(start, *keys):
+        return [{"patient_id": f"P{n}", key: 50} for n, key in enumerate(keys, start)]
+
+    data = {"patients": rows(0, *["age"] * 60), "wards": [{"ward": "north"}]}
+    policy = parse_policy(liop.draft_policy(data, public=["wards"]))
+    with SimulatedNode(data, policy, tmp_path) as node:
+        renamed = {"patients": rows(60, "age", "age_years")}
+        with liop.Feed(node.owner_profile) as feed:
+            with pytest.raises(liop.InputError, match="lack 'age' have 'age_years'"):
+                feed.append(renamed)
+            for start, is_named in ((70, True), (71, False)):
+                delivered = feed.append({"patients": [rows(start, "age")[0] | {"hba1c": 1}]})
+                assert any("hba1c" in note for note in delivered.warnings) == is_named
+        with liop.Feed(node.owner_profile, drop_fed_values=True) as feed:
+            assert feed.append(renamed).table_rows == 64

@@ -130,7 +130,11 @@ def test_a_list_in_another_systems_ids_is_refused(spell, save, init, tmp_path):
         save(listed("patient_id", spell, range(500, 520)), "optout.csv"),
     ]
     assert "another system's" in init.refusal(*files, "--select", WITHOUT)
-    policy = init(*files, "--select", WITHOUT, "--exact-ids")
+    joined = "FROM patients LEFT JOIN optout o USING (patient_id) WHERE o.patient_id IS NULL"
+    assert "another system's" in init.refusal(*files, "--select", joined)
+    init(*files, "--select", WITHOUT, "--about-nobody", "optout")
+    save(listed("patient_id", numbers=range(500, 520)), "optout.csv")
+    policy = init(*files, "--select", WITHOUT)
     sealed = liop.seal(files, policy, liop.SecretKey.generate(), tmp_path / "bundle.liop")
     assert "optout.patient_id has none of the ids in patients.patient_id" in sealed.warnings
 
@@ -152,6 +156,20 @@ def test_an_id_that_a_spreadsheet_has_rounded_is_refused(spell, save, init, seal
     assert "exponent" in init.refusal(files[0])
     with pytest.raises(InputError, match="row 1.*exponent"):
         sealed(files[0], alone)
+
+
+@pytest.mark.parametrize("stray", ["1e+11", "1.001000000000000000e+03"])
+def test_but_an_exact_exponent_is_not(stray, save, init, sealed):
+    path = save(patients(spell=str) + f"{stray},1,no\n")
+    assert sealed(path, init(path)) == 121
+
+
+def test_one_plain_number_does_not_excuse_a_list_without_its_letters(save, init):
+    files = [
+        save(patients() + "999,1,no\nX,1,no\n998,1,no\n", "patients.csv"),
+        save(listed("patient_id", "{:03}".format), "optout.csv"),
+    ]
+    assert "first letters" in init.refusal(*files, "--select", WITHOUT, "--type", "patient_id=text")
 
 
 def test_nor_if_the_select_writes_it_alike(save, init, sealed):

@@ -436,3 +436,20 @@ def test_a_table_with_the_peoples_ids_is_not_made_public(key, public, spell, sav
     )
     wards = "id,new_patients\n" + "".join(f"{n},{n + 2}\n" for n in range(1, 8))
     init(*files, save(wards, "wards.csv"), "--public", "wards")
+
+
+@pytest.mark.parametrize(
+    ("heading", "first", "flags"),
+    [
+        ("patient_id", 7000050, ()),  # few of them are in the private table
+        ("patient_id", 7000000, ("--each-row-is-one-person",)),
+        ("subject_id", 7000000, ()),
+        ("visit_id", 100, ()),
+    ],
+)
+def test_nor_is_one_that_names_them_or_their_rows_otherwise(heading, first, flags, save, init):
+    rows = "".join(f"{100 + n},{7000000 + n}\n" for n in range(60))
+    labs = f"{heading},level\n" + "".join(f"{first + n},1.5\n" for n in range(60))
+    files = [save("visit_id,patient_id\n" + rows, "visits.csv"), save(labs, "labs.csv")]
+    flags = flags or ("--person", "patient_id")
+    assert "has the ids of the people" in init.refusal(*files, "--public", "labs", *flags)

@@ -80,15 +80,16 @@ def test_rows_from_python_are_compared_too_and_a_filter_on_dates_is_not(save, in
         return [{"patient_id": f"P{n:03}", "year": year} for n in range(60) for year in years(n)]
 
     labs = events(lambda n: (2021, 2022))
-    policy = liop.draft_policy({"visits": labs, "labs": labs}, person="patient_id")
-    recent = "FROM data WHERE year > 2020"
-    policy = with_selects(policy, visits=recent, labs=recent)
+    draft = liop.draft_policy({"visits": labs, "labs": labs}, person="patient_id")
 
-    def rows(visits):
+    def rows(visits, test="year <> 2020"):
+        select = f"FROM data WHERE {test}"
+        policy = with_selects(draft, visits=select, labs=select)
         (output := tmp_path / "bundle.liop").unlink(missing_ok=True)
         data = {"visits": iter(visits), "labs": iter(labs)}
         return liop.seal(data, policy, liop.SecretKey.generate(), output).rows
 
-    assert rows(events(lambda n: (2019, 2020 + n % 2))) == 30 + 120
+    assert rows(events(lambda n: (2020, 2020 + n % 2))) == 30 + 120
+    assert rows(events(lambda n: (2020 + n % 2,)), "year > 2020") == 30 + 120
     with pytest.raises(InputError, match="rows in labs .30 of them"):
         rows(events(lambda n: (2020 + n % 2,)))

@@ -119,6 +119,10 @@ def _approve(arguments: Namespace) -> None:
     inputs = parse_inputs(arguments.input)
     image_id = liop.approve(arguments.policy, logic, arguments.tool, inputs=inputs)
     print(f"approved {image_id}{' with these inputs' * bool(inputs)}; {_NEXT_STEP}")
+    warn(
+        "totals from before and after a feed or a withdrawal differ by those people's exact "
+        "values. If the rows will change by a few people at a time, use a private tool"
+    )
 
 
 def _profile(arguments: Namespace) -> None:

@@ -141,12 +141,14 @@ def _run(arguments: Namespace) -> None:
                 within=arguments.within,
                 tables=tables,
             )
-    # The answer is paid for, so it is printed before anything else can fail.
-    print_result(result, as_json=arguments.json, as_csv=arguments.csv)
-    if result.proof:
-        result.proof.save(arguments.proof)
-    if arguments.receipt:
-        result.receipt.save(arguments.receipt)
+    # The answer is paid for, so it is printed first, and saved even if that fails.
+    try:
+        print_result(result, as_json=arguments.json, as_csv=arguments.csv)
+    finally:
+        if result.proof:
+            result.proof.save(arguments.proof)
+        if arguments.receipt:
+            result.receipt.save(arguments.receipt)
     if arguments.plot:
         result.plot(arguments.plot)
 

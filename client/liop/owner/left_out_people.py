@@ -2,12 +2,14 @@
 
 import contextlib
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 from msgspec.structs import replace
 
-from liop.owner.links import PEOPLE_PER_ROW, Pseudonyms, pseudonyms_in
+from liop.owner.drafting import names
+from liop.owner.links import Pseudonyms, pseudonyms_in
 from liop.owner.reading.across_rows import main_file, parsed_or_none
 from liop.owner.reading.database import connect
 from liop.owner.reading.encoding import encode_table
@@ -27,6 +29,7 @@ from liop_protocol.stored.table import Table
 # Gives all tables, once for each shard.
 Parts = Callable[[], Iterable[Mapping[str, Table[memoryview]]]]
 
+_RANGE = re.compile(r"(?i)<(?!>)|(?<![<-])>|\bbetween\b")
 _NOBODY = np.empty(0, "<u8")
 
 
@@ -45,6 +48,8 @@ def require_left_out_everywhere(
     policy: Policy,
     key: bytes,
     parts: Parts,
+    *,
+    is_delivery: bool = False,
 ) -> None:
     """Two filters can read alike and differ, as over a stale copy of `consent`."""
     specs = {name: spec for name, spec in policy.tables.items() if name in given}
@@ -55,10 +60,14 @@ def require_left_out_everywhere(
 
     for name in persons:
         others = [one for one in persons if one != name and not options[one].keep_other_people]
-        if not (others and options[name].select):
+        select, is_of_people = options[name].select, names.is_table_of_people(name)
+        # Among events, a filter may choose rows. A few rows cannot show whether it does.
+        if not (others and select) or (not is_of_people and (is_delivery or _RANGE.search(select))):
             continue
         offered = _offered(name, given[name], specs[name], options[name], key)
-        left_out = _left_out(offered, np.concatenate([_NOBODY, *people_of(name)]))
+        left_out, partly = _left_out(offered, np.concatenate([_NOBODY, *people_of(name)]))
+        if not is_of_people and 10 * partly > left_out.size:
+            continue
         for other in others if left_out.size else ():
             if count := sum(np.intersect1d(left_out, own).size for own in people_of(other)):
                 raise InputError(
@@ -92,10 +101,9 @@ def _offered(
     return _NOBODY
 
 
-def _left_out(offered: Pseudonyms, taken: Pseudonyms) -> Pseudonyms:
-    """Nobody if the filter chooses among a person's rows, as one on dates does."""
+def _left_out(offered: Pseudonyms, taken: Pseudonyms) -> tuple[Pseudonyms, int]:
+    """Those who have no row left, and how many others have lost some."""
     people, rows = np.unique(offered, return_counts=True)
     taken = np.sort(taken)
     kept = np.searchsorted(taken, people, "right") - np.searchsorted(taken, people, "left")
-    is_of_people = people.size >= PEOPLE_PER_ROW * offered.size
-    return people[kept == 0] if is_of_people or not ((kept > 0) & (kept < rows)).any() else _NOBODY
+    return people[kept == 0], int(np.count_nonzero((kept > 0) & (kept < rows)))

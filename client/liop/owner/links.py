@@ -16,8 +16,6 @@ Tables = Mapping[str, Table[memoryview]]
 # Of some keys, those of rows that have left with their person, and a person for each.
 Gone = Callable[[BelongsTo, Pseudonyms], tuple[Pseudonyms, Pseudonyms]]
 
-# A table of people may list a few of them twice.
-PEOPLE_PER_ROW = 0.99
 # Real exports have a few rows filed under the wrong person. More means that it is no key.
 _SHARED_AT_MOST = 0.01
 

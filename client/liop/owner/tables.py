@@ -14,6 +14,7 @@ from liop import extras
 from liop.key_columns import whose_column
 from liop.owner.reading import Data, SourceOptions, read_table, stored_options
 from liop.owner.reading.options import (
+    Loss,
     NoRowsError,
     NothingKeptError,
     PickedByOrderError,
@@ -44,6 +45,7 @@ class Read:
     warnings: list[str] = field(default_factory=list)
     # For each table: the keys of [source] with which later rows are read as these were.
     sources: dict[str, dict[str, Any]] = field(default_factory=dict)
+    losses: list[Loss] = field(default_factory=list)
 
 
 def pseudonym_key(owner: SecretKey, dataset_name: str) -> bytes:
@@ -122,6 +124,7 @@ def read_tables(
         raise InputError(f"no file is named after the table {', '.join(absent)}")
     if sealed and (public := given.keys() - policy.dataset.private_tables.keys()):
         raise InputError(f"{min(public)} is a public table, which only a new seal changes")
+    is_delivery = bool(sealed) and not replaces
     emptied, again = [], second_copies(given, merged)
     for name in filter(given.__contains__, policy.tables):
         source = read.sources[name] = merged[name].to_table()
@@ -133,7 +136,7 @@ def read_tables(
                 options=options,
                 table=name,
                 settled=source,
-                is_delivery=bool(sealed) and not replaces,
+                is_delivery=is_delivery,
             )
         except PickedByOrderError:
             require_people_apart(policy, [name], options)  # which says more, if it applies
@@ -153,11 +156,14 @@ def read_tables(
                 raise
             read.warnings.append(str(error))
             continue
+        read.losses += (note for note in own if isinstance(note, Loss))
         read.warnings += [f"table {name!r}: {note}" for note in own] if len(merged) > 1 else own
     tables = read.tables
     if emptied and not any(tables[one].rows for one in tables if not policy.tables[one].public):
         raise emptied[0]
-    require_left_out_everywhere(again, merged, policy, key, lambda: [tables])
+    require_left_out_everywhere(
+        again, merged, policy, key, lambda: [tables], is_delivery=is_delivery
+    )
     for name, people in links.people_of_linked_rows(
         tables, policy.dataset, sealed, replaces=replaces, gone=gone
     ).items():

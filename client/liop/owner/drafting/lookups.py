@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import product
 from typing import Any
 
@@ -10,7 +10,14 @@ import numpy as np
 
 from liop.owner.drafting import names
 from liop.owner.drafting.ranges import decimal_places, year_bounds
-from liop.owner.drafting.references import ColumnPlace, holds_people, own_keys, places
+from liop.owner.drafting.references import (
+    ColumnPlace,
+    compared,
+    holds_people,
+    holds_values_of,
+    own_keys,
+    places,
+)
 from liop.owner.drafting.survey import Entry, Surveyed
 from liop.owner.drafting.understanding import Opened
 from liop.owner.reading.spellings import LOSES_DIGITS, Spelling, category_spelling, matches, parsed
@@ -21,18 +28,42 @@ from liop_protocol.stored.dictionary import ColumnType
 _MOST_LISTED = 100
 
 
-def require_about_nobody(table: Opened, persons: Sequence[ColumnPlace]) -> None:
-    for place, person in product(places(table), persons):
-        is_their_table = names.is_table_of_people(table.name) and place in own_keys(table)
-        if (is_their_table and place.stem == "id" and holds_people(person, place)) or (
-            (names.ends_like_key(place.stem) or not place.is_numeric)
-            and holds_people(place, person)
-        ):
+def require_about_nobody(
+    table: Opened, private: Collection[Opened], persons: Sequence[ColumnPlace]
+) -> None:
+    own = [place for one in private for place in places(one)]
+    people = persons or [place for place in own if names.is_own_id_of_person(place.name)]
+    keys = [key for one in private for key in own_keys(one) if _is_named_after_table(key, key)]
+    for place, other in product(places(table), [*people, *keys]):
+        if _is_about(place, other) if other in people else _is_by_key(place, other):
             raise InputError(
-                f"{place} has the ids of the people in {person}, and every analyst may read all "
+                f"{place} has the ids of the people or rows in {other}, and every analyst may read all "
                 f"of a public table. Leave out --public {shlex.quote(table.name)}: analysts "
                 "compute on private tables too"
             )
+
+
+def _is_about(place: ColumnPlace, person: ColumnPlace) -> bool:
+    if place.stem == person.stem and not names.is_any_tables_key(place.stem):
+        return True
+    is_key_of_people = names.is_table_of_people(place.table.name) and place in own_keys(place.table)
+    if is_key_of_people and holds_people(person, place):
+        return True
+    if names.is_own_id_of_person(place.name) and holds_values_of(place, person):
+        return True
+    return (names.ends_like_key(place.stem) or not place.is_numeric) and holds_people(place, person)
+
+
+def _is_by_key(place: ColumnPlace, key: ColumnPlace) -> bool:
+    """As `labs.visit_id` is, beside a private `visits`."""
+    return (
+        place.stem != "id" and _is_named_after_table(place, key) and compared(place, key).part > 0.5
+    )
+
+
+def _is_named_after_table(place: ColumnPlace, key: ColumnPlace) -> bool:
+    is_named = names.is_named_after(place.stem, key.table.name) and names.ends_like_key(place.stem)
+    return is_named or place.stem == "id"
 
 
 def describe_public(table: Opened) -> Surveyed:

@@ -63,7 +63,7 @@ def relate(
         if own.person is not None and not own.belongs_to
     ]
     for table in public:
-        require_about_nobody(table, persons)
+        require_about_nobody(table, private.values(), persons)
     for place in (place for name in told.keys for place in named(name)):
         found[place.table.name].keys.add(place.column)
     typed = [

@@ -27,7 +27,7 @@ from liop.owner.reading.database import Database
 from liop.owner.reading.opening import first_row, open_source, open_tables
 from liop.owner.reading.options import Data, SourceOptions
 from liop.owner.reading.source import Source, folded, is_named
-from liop.owner.reading.spellings import LOSES_DIGITS, ROUNDED_ID, matches, rounded_id
+from liop.owner.reading.spellings import LOSES_DIGITS, is_rounded_id, matches, rounded_id
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import ColumnType
 
@@ -172,7 +172,7 @@ def understand_columns(
 def require_every_person(table: Opened, person: int, *, private: bool) -> None:
     cells = table.cells
     for (row,) in cells.database.run(
-        f"SELECT rowid FROM {cells.table} WHERE {matches(f'c{person}', ROUNDED_ID)} LIMIT 1"
+        f"SELECT rowid FROM {cells.table} WHERE {is_rounded_id(f'c{person}')} LIMIT 1"
     ):
         raise rounded_id(cells.source.place(row), cells.source.names[person])
     if table.options.skip_rows_without_person and _gaps(cells, person):

@@ -28,7 +28,7 @@ from liop.owner.feeding.sent_files import SentFiles
 from liop.owner.folding.sources import changed_key, require_same_ids
 from liop.owner.notes import Notes
 from liop.owner.reading import SourceOptions, stored_options
-from liop.owner.reading.options import Data
+from liop.owner.reading.options import NOT_STORED, Data
 from liop.owner.row_noise import spare_rows
 from liop.owner.tables import (
     Read,
@@ -88,6 +88,7 @@ class Courier:
     _checks_of_dicts: PerProcess[dict[tuple[bytes, str], Check]] = field(
         default_factory=lambda: PerProcess(dict)
     )
+    _said: set[str] = field(default_factory=set)
 
     @property
     def is_private(self) -> bool:
@@ -260,6 +261,11 @@ class Courier:
                 raise InputError("name the table that has no rows, as in {'visits': []}")
             if not (self.drops_values or (replaces and _are_on_disk(lot))):
                 require_whole(self._without_withdrawn(read, policy)[0].tables, policy)
+                if read.losses:
+                    raise InputError(
+                        f"{read.losses[0]}. If that is one column, give it one name. If not, write "
+                        "null for what a row lacks, or pass --drop-fed-values"
+                    )
             if notes and not replaces:
                 whole.warnings += check_joins(lot, policy, notes, skips=self.skips_unmatched)
             whole.warnings += read.warnings
@@ -342,7 +348,19 @@ class Courier:
                     if fresh or place.bookmark
                     else chain.position.head
                 )
-                return Delivered(delivery.rows, chain.position.rows, last.number, read.warnings)
+                rows = chain.position.rows - _public_rows(policy, notes)
+                return Delivered(delivery.rows, rows, last.number, self._news(read.warnings))
+
+    def _news(self, notes: list[str]) -> list[str]:
+        """A stream would name the columns that it leaves out at every turn."""
+        news = [note for note in notes if note not in self._said]
+        self._said.update(note for note in notes if note.endswith(NOT_STORED))
+        return news
+
+
+def _public_rows(policy: Policy, notes: Notes) -> int:
+    public = (name for name, spec in policy.tables.items() if spec.public)
+    return sum(int.from_bytes(notes.origin_rows.get(name, b"")) for name in public)
 
 
 def _are_on_disk(data: TablesData) -> bool:

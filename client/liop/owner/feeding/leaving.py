@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from liop.connection.arrays import OneVersion
 from liop.connection.sessions import Session
 from liop.owner.folding.rows import Rows, link_marks
-from liop.owner.links import PEOPLE_PER_ROW
 from liop_protocol.errors import InputError
 from liop_protocol.stored import table as layout
 from liop_protocol.stored.dataset import Dataset, TableSpec
 
 Tables = Mapping[str, Rows]
 
+# A table of people may list a few of them twice.
+_PEOPLE_PER_ROW = 0.99
 # It lists only some people if another table has far more.
 _MOST_PEOPLE = 0.8
 WITHDRAWING = "To take people out of every table, use `liop fold --without FILE_OF_IDS`"
@@ -104,7 +105,7 @@ def _review_replaced(
 
 def is_table_of_people(people: NDArray[Any], spec: TableSpec) -> bool:
     named = people[people != layout.MISSING_PSEUDONYM]
-    return bool(spec.person) and np.unique(named).size >= PEOPLE_PER_ROW * named.size
+    return bool(spec.person) and np.unique(named).size >= _PEOPLE_PER_ROW * named.size
 
 
 def _stranded(name: str, new: Tables, served: Tables, dataset: Dataset) -> NDArray[np.bool_]:

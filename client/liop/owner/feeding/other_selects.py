@@ -61,8 +61,9 @@ def check_joins(data: TablesData, policy: Policy, notes: Notes, *, skips: bool) 
         if unmatched and not skips:
             raise InputError(
                 f"{main} has rows that the `select` would lose ({unmatched:,} of them), because a "
-                "file that it joins lacks their keys, so nothing was stored. Seal all rows from "
-                "your own copy with that file brought up to date and --drop-fed-rows. To feed "
+                "file that it joins lacks their keys, or they have none, so nothing was stored. "
+                "Fill those in, or seal all rows from your "
+                "own copy with that file brought up to date and --drop-fed-rows. To feed "
                 "only the other rows, pass --skip-unmatched-rows"
             )
         yield from left_out_note(main, rows, kept)

@@ -149,7 +149,8 @@ def converted(table: Rows, name: str, old: Policy, new: Policy) -> Rows:
         if lack:
             raise InputError(
                 f"the rows in service cannot have the column {field!r} of {name!r} as this policy "
-                f"has it: {lack}. Seal all rows from files of your own, with --drop-fed-rows"
+                f"has it: {lack}. Leave the column out, with --drop-fed-values; or seal all "
+                "rows from files of your own, with --drop-fed-rows"
             )
         was = before.columns[field]
         if column.max_bytes > was.max_bytes and cut_short(table, field, was).any():

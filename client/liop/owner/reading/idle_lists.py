@@ -1,5 +1,6 @@
 """A list of who has consented, or who has opted out, must really decide whose rows are taken."""
 
+import math
 import shlex
 from collections.abc import Iterator, Mapping
 from itertools import permutations
@@ -7,17 +8,20 @@ from itertools import permutations
 from liop.owner.drafting import names
 from liop.owner.reading.across_rows import parsed
 from liop.owner.reading.database import Database
+from liop.owner.reading.options import Whose
 from liop.owner.reading.origins import Trace, traced
 from liop.owner.reading.selected_files import File, digest_of_select
+from liop.owner.reading.source import folded
 from liop.owner.reading.spellings import (
-    ROUNDED_ID,
     UNPUNCTUATED_ID,
     as_loose_id,
-    matches,
+    is_rounded_id,
     rounded_id,
 )
 from liop.owner.reading.unnamed_people import columns_in
 from liop_protocol.errors import InputError
+
+_Column = tuple[File, int]
 
 # What an export may also leave of an id such as P-007.
 _UNPADDED = r"regexp_replace(id, '^(\pL+\W?)0+', '\1')"
@@ -25,23 +29,26 @@ _UNLETTERED = r"regexp_replace(id, '^\pL+\W?0*', '')"
 # Marks by which a spreadsheet is told that it is text, as in '007 and ="007".
 _UNQUOTED = r"regexp_replace(id, '^[''`\x{2019}=\x22#]+0*|[''\x{2019}\x22]+$', '', 'g')"
 # What the ids of one system have in common, but for their length.
-_SYSTEM = r"CASE WHEN contains(id, '@') THEN '@' WHEN regexp_full_match(id, '\pL{0,4}[\d\W]+') "
-_SYSTEM += r"THEN regexp_extract(id, '^\pL*') ELSE '*' END"
+_SYSTEM = (
+    r"CASE WHEN contains(id, '@') THEN '@' WHEN regexp_full_match(id, '\pL*[\d\W]+') "
+    r"THEN regexp_extract(id, '^\pL*') ELSE '*' END"
+)
 _FEWEST_TO_JUDGE = 5
 
 
 def refuse_idle_lists(
-    database: Database, select: str, files: list[File], private: Mapping[str, File]
+    database: Database, select: str, files: list[File], private: Mapping[str, File], whose: Whose
 ) -> None:
     """`private` has the files that may be about people, by their stems in lower case."""
     trace = traced(parsed(database, select), None)
     has_exact_ids = files[0].source.options.loose_ids is False
-    for (file, index), (other, place) in _equated_ids(trace, private):
+    for own, theirs in _equated_ids(trace, private, whose):
+        (file, index), (other, place) = own, theirs
         for (row,) in database.run(
-            f"SELECT rowid FROM {file.table} WHERE {matches(f'c{index}', ROUNDED_ID)} LIMIT 1"
+            f"SELECT rowid FROM {file.table} WHERE {is_rounded_id(f'c{index}')} LIMIT 1"
         ):
             raise rounded_id(file.source.place(row), file.source.names[index])
-        if not has_exact_ids and _has_plainer_ids(database, file, index, other, place):
+        if not has_exact_ids and _has_plainer_ids(database, own, theirs, whose):
             raise InputError(
                 f"the SELECT compares {file.name}.{file.source.names[index]} with "
                 f"{other.name}.{other.source.names[place]}, which has some of its ids without "
@@ -61,15 +68,16 @@ def refuse_idle_lists(
 
 
 def _equated_ids(
-    trace: Trace, files: Mapping[str, File]
-) -> Iterator[tuple[tuple[File, int], tuple[File, int]]]:
+    trace: Trace, files: Mapping[str, File], whose: Whose
+) -> Iterator[tuple[_Column, _Column]]:
     for origins in set(map(frozenset, trace.equated)):
         columns = columns_in(files, origins)
-        if any(names.may_hold_ids(file.source.names[index]) for file, index in columns):
+        own = [file.source.names[index] for file, index in columns]
+        if any(map(names.may_hold_ids, own)) or folded(whose.column or "") in map(folded, own):
             yield from permutations(columns, 2)
 
 
-def _has_plainer_ids(database: Database, file: File, index: int, other: File, place: int) -> bool:
+def _has_plainer_ids(database: Database, own: _Column, theirs: _Column, whose: Whose) -> bool:
     # An email address with other points is another's.
     near = (
         f"SELECT {plainer} FROM (FROM own EXCEPT FROM theirs) WHERE NOT contains(id, '@') "
@@ -77,51 +85,50 @@ def _has_plainer_ids(database: Database, file: File, index: int, other: File, pl
         for plainer in (UNPUNCTUATED_ID, _UNPADDED, _UNQUOTED, _UNLETTERED)
     )
     numbers = r"FROM own WHERE regexp_full_match(id, '\d+')"
-    *alike, unlettered, own_numbers = _counts(
-        database, (file, index), (other, place), *near, numbers
+    sizes = (numbers, "FROM own", "FROM theirs", "FROM own INTERSECT FROM theirs")
+    *alike, unlettered, plain, ids, their_ids, shared = _counts(
+        database, own, theirs, *near, *sizes
     )
-    # A guest G1 may stand beside a customer 1.
-    return any(alike) or bool(unlettered and not own_numbers)
+    # A guest G1 may stand beside a customer 1, and a delivery may have only guests.
+    is_lettered = not whose.is_delivery and 100 * plain <= ids
+    fewest = 1 if is_lettered else math.inf if shared else min(3, their_ids)
+    return any(alike) or unlettered >= max(fewest, 1)
 
 
 def judge_lists_of_strangers(
-    database: Database, select: str, private: Mapping[str, File]
+    database: Database, select: str, private: Mapping[str, File], whose: Whose
 ) -> list[str]:
     """A list that names nobody in the data may be in other ids. Returns notes."""
     trace, notes = traced(parsed(database, select), None), []
     lists = {one.file for one in trace.in_conditions}
-    looks = [
-        f"SELECT DISTINCT {_SYSTEM} AS kind, length(id) AS size FROM {one}"
-        for one in ("own", "theirs")
-    ]
+    looks = f"SELECT DISTINCT {_SYSTEM} AS kind, length(id) AS size FROM"
     alike = (
-        f"FROM ({looks[0]}) a JOIN ({looks[1]}) b USING (kind) "
-        "WHERE kind IN ('@', '*') OR abs(a.size - b.size) < 3"
+        f"FROM ({looks} own) a JOIN ({looks} theirs) b USING (kind) "
+        "WHERE kind = '@' OR abs(a.size - b.size) < 3"
     )
-    for own, theirs in _equated_ids(trace, private):
-        if own[0].name.lower() not in lists or theirs[0].name.lower() in lists:
+    for own, theirs in _equated_ids(trace, private, whose):
+        sizes = ("FROM own", "FROM theirs", "FROM own INTERSECT FROM theirs")
+        listed, others, shared, is_alike = _counts(database, own, theirs, *sizes, alike)
+        # The list is the one in a condition, or else the smaller.
+        first, second = (
+            (file.name.lower() not in lists, size, file.name)
+            for (file, _), size in ((own, listed), (theirs, others))
+        )
+        if shared or not listed or first >= second:
             continue
-        queries = ("FROM own", "FROM own INTERSECT FROM theirs", alike)
-        listed, shared, is_alike = _counts(database, own, theirs, *queries)
         named = [f"{file.name}.{file.source.names[index]}" for file, index in (own, theirs)]
-        finding = f"{named[0]} has none of the ids in {named[1]}"
-        if (
-            listed >= _FEWEST_TO_JUDGE
-            and not is_alike
-            and own[0].source.options.loose_ids is not False
-        ):
+        notes.append(f"{named[0]} has none of the ids in {named[1]}")
+        if listed >= _FEWEST_TO_JUDGE and not is_alike:
             raise InputError(
-                f"{finding}, and its own look like another system's, so the SELECT would miss "
-                "everybody whom it lists. Give both the same ids. If they are meant so, set "
-                "loose_ids = false in [source], as `liop init --exact-ids` does"
+                f"{notes[-1]}, and its own look like another system's, so the SELECT would miss "
+                "everybody whom it lists. Give both the same ids. If it lists none of your "
+                "people, as one of test accounts does, pass --about-nobody "
+                + shlex.quote(own[0].name)
             )
-        notes += [finding] * bool(listed and not shared)
     return notes
 
 
-def _counts(
-    database: Database, own: tuple[File, int], theirs: tuple[File, int], *queries: str
-) -> tuple[int, ...]:
+def _counts(database: Database, own: _Column, theirs: _Column, *queries: str) -> tuple[int, ...]:
     """The rows of each query, which knows the two columns' ids by those names."""
     first, second = (
         f"SELECT DISTINCT {as_loose_id(f'c{n}')} AS id FROM {file.table} WHERE c{n} IS NOT NULL"

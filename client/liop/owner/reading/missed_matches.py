@@ -47,8 +47,8 @@ def refuse_missed_matches(
     refuse_missed_words(database, select, files, lambda query: rows(query, {}))
     if len(files) == 1:
         return []
-    refuse_idle_lists(database, select, files, private)
-    return [] if whose.is_delivery else judge_lists_of_strangers(database, select, private)
+    refuse_idle_lists(database, select, files, private, whose)
+    return [] if whose.is_delivery else judge_lists_of_strangers(database, select, private, whose)
 
 
 def _respellings(

@@ -1,6 +1,7 @@
 """From whatever the owner hands over to one Source."""
 
 import os
+import reprlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,6 +16,7 @@ from liop.owner.reading.database import Database, literal
 from liop.owner.reading.delimited import DelimitedText
 from liop.owner.reading.files import file_errors, text_blocks
 from liop.owner.reading.options import (
+    NOT_STORED,
     Data,
     InMemoryFile,
     NoRowsError,
@@ -121,6 +123,9 @@ def open_source(
     settled = {} if settled is None else settled
     if options.select is not None:
         tables = open_tables(database, data, options, empty_lookups=True)
+        for one in tables.values() if dictionary else ():
+            named = [name for name in one.names if folded(name) in folded(options.select)]
+            one.notes += one.renamings([*dictionary, *named])
         source = select_from(
             database,
             options.select,
@@ -134,6 +139,9 @@ def open_source(
     else:
         tables = open_tables(database, data, options, dictionary, max_rows)
         (source,) = tables.values()
+        source.notes += source.renamings(dictionary) if dictionary else ()
+        if whose and whose.is_delivery and (unread := source.unread(dictionary)):
+            source.notes.append(f"the columns {reprlib.repr(unread)} {NOT_STORED}")
     settled |= {"types": source.options.types} if source.options.types else {}
     if options.skip_lines and options.header is False:
         texts = (one for one in tables.values() if isinstance(one, DelimitedText))

@@ -61,6 +61,13 @@ class NothingKeptError(InputError):
     """There were rows, and the policy's [source] leaves them all out."""
 
 
+class Loss(str):
+    """A note about values that are not stored. A feed refuses, since it may have the only copy."""
+
+    __slots__ = ()
+
+
+NOT_STORED = "are not in the policy, and so are not stored"
 END_OF_FILE = "\x1a"  # Ctrl-Z
 
 FilePath = str | os.PathLike[str]

@@ -49,6 +49,7 @@ def parquet_folder(database: Database, folder: Path, options: SourceOptions) -> 
     source = _opened(database, folder, f"(SELECT {names} FROM {whole})", options)
     own = [{name for name, _ in schema} for schema in schemas]
     source.optional_keys = set().union(*own) - own[0].intersection(*own)
+    source.shapes = set(map(frozenset, own))
     return source
 
 

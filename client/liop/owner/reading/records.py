@@ -157,7 +157,13 @@ def _with_columns(database: Database, objects: Source) -> Source:
     fields = f"SELECT json_extract(json, [{pointers}]) AS fields FROM {relation}"
     optional = found - found.intersection(*(keys for keys, _ in shapes))
     query = f"SELECT {columns} FROM ({fields})"
-    return replace(objects, headings=names, query=query, optional_keys=optional)
+    return replace(
+        objects,
+        headings=names,
+        query=query,
+        optional_keys=optional,
+        shapes={frozenset(keys) for keys, _ in shapes},
+    )
 
 
 def _text(field: str, options: SourceOptions) -> str:

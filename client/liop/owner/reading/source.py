@@ -5,15 +5,16 @@ import re
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from typing import Any, TypeVar
 
 import duckdb
 
 from liop.owner.reading.database import Database, identifier, literals
-from liop.owner.reading.options import NoRowsError, SourceOptions
+from liop.owner.reading.options import Loss, NoRowsError, SourceOptions
 from liop.owner.reading.spellings import Spelling, complaint, matches
 from liop_protocol import limits
 from liop_protocol.errors import InputError
@@ -41,6 +42,8 @@ class Source:
     may_be_empty: bool = False
     # If rows name their own fields, as in JSON, which are then sorted: those that only some have.
     optional_keys: Collection[str] | None = None
+    # Each set of keys that some of those rows have.
+    shapes: Collection[frozenset[str]] = ()
 
     @cached_property
     def names(self) -> list[str]:
@@ -153,6 +156,21 @@ class Source:
                         f"some rows of {self.label} have {self.headings[other]!r}, and others "
                         f"{heading!r}. If that is one column, spell it alike; if not, rename one"
                     )
+
+    def unread(self, wanted: Collection[str]) -> list[str]:
+        known = {"", *map(folded, wanted)}
+        named = zip(self.headings, self.names, strict=True)
+        return [heading for heading, name in named if heading and folded(name) not in known]
+
+    def renamings(self, wanted: Collection[str]) -> Iterator[Loss]:
+        """A key that is not read, in just those rows that lack one which is."""
+        optional = set(self.optional_keys or ())
+        others = optional.intersection(self.unread(wanted))
+        for own, other in product(sorted(optional - others), sorted(others)):
+            if all((own in keys) != (other in keys) for keys in self.shapes):
+                yield Loss(
+                    f"the rows of {self.label} that lack {own!r} have {other!r}, which is not read"
+                )
 
     def confirm(self, rows: int) -> None:
         """Raise if the source cannot have had this many rows."""

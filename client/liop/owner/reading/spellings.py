@@ -25,8 +25,8 @@ DOUBTFUL_MARKERS = ("NA", "na", "NaN", "nan", "None", "none", "-", "--", ".")
 # A number would lose the zero of a ZIP code, the plus of a phone number or a long id's last digits.
 LOSES_DIGITS = r"0\d.*|\+\d{7,}|-?\d{16,}"
 UNPUNCTUATED_ID = r"regexp_replace(id, '\b[^\pL\d]+\b|_', '', 'g')"
-# As Excel and awk write a long number. R's 1e+05 is exact.
-ROUNDED_ID = r"\d([.,]\d+)?[eE]\+0*(1[1-9]|[2-9]\d)|\d[.,]\d{4,}[eE]\+\d+"
+# As Excel and awk write a long number. R's 1.1e+07 is exact.
+WITH_EXPONENT = r"\d[.,](\d+E|\d{4,}e)\+\d{1,3}"
 # Dates that are written as a count: what it starts from, and its step in milliseconds.
 COUNTS = {
     "excel": ("1899-12-30", 86_400_000),
@@ -135,6 +135,13 @@ def as_bare_id(text: str) -> str:
         f"ELSE regexp_replace(regexp_replace({own}, {beside_letters}), {beside_letters}) END"
     )
     return rf"regexp_replace({joined}, '^(\pL*)0+(\d+)$', '\1\2')"
+
+
+def is_rounded_id(text: str) -> str:
+    """SQL. It has fewer digits than its exponent calls for."""
+    digits = f"length({text}) - 4 - length(split_part({text}, '+', 2))"
+    is_short = f"{digits} < split_part({text}, '+', 2)::INT"
+    return f"CASE WHEN contains({text}, '+') AND {matches(text, WITH_EXPONENT)} THEN {is_short} END"
 
 
 def rounded_id(place: str, column: str) -> InputError:

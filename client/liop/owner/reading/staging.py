@@ -10,12 +10,12 @@ from liop.owner.reading.database import Database, literals
 from liop.owner.reading.options import NothingKeptError
 from liop.owner.reading.source import Source
 from liop.owner.reading.spellings import (
-    ROUNDED_ID,
+    WITH_EXPONENT,
     Spelling,
     as_stored_id,
     caseless,
     category_spelling,
-    matches,
+    is_rounded_id,
     parsed,
     plainest,
     rounded_id,
@@ -58,8 +58,7 @@ def stage(database: Database, source: Source, spec: TableSpec) -> Staged:
         if column.max_bytes:
             stored.append(f"{_spelled(number, column)} AS s{number}")
         if name == whose_column(spec):
-            is_rounded = f"contains({text}, '+') AND {matches(text, ROUNDED_ID)}"
-            checks.append(f"WHEN {is_rounded} THEN {number}")
+            checks.append(f"WHEN {is_rounded_id(text)} THEN {number}")
         if kind not in ("category", "text"):
             checks.append(f"WHEN p{number} IS NULL AND {text} IS NOT NULL THEN {number}")
     guessed = f"SELECT {', '.join(guesses)} FROM ({_text_query(source, spec)})"
@@ -96,7 +95,7 @@ def require_fit(
                 database,
                 f"SELECT t{number} FROM ({_text_query(source, spec)}) LIMIT 1 OFFSET {row}",
             )
-            if name == whose_column(spec) and re.fullmatch(ROUNDED_ID, value):
+            if name == whose_column(spec) and re.fullmatch(WITH_EXPONENT, value):
                 raise rounded_id(source.place(row), name)
             others = f" ({count:,} rows have a wrong value)" if count > 1 else ""
             index = source.positions(spec.columns)[name]

@@ -5,14 +5,16 @@ from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
+from liop.owner.drafting import names
 from liop.owner.reading.across_rows import Node, all_nodes, parsed_or_none, unparsed
-from liop.owner.reading.database import connect, identifier, literal
+from liop.owner.reading.database import connect, identifier
 from liop.owner.reading.opening import open_source
-from liop.owner.reading.options import Data, NoRowsError, SourceOptions, plain_name
+from liop.owner.reading.options import Data, NoRowsError, SourceOptions
 from liop.owner.reading.source import folded
 from liop_protocol.stored.dataset import TableSpec
 
-_BY_KEYS = {"COLUMN_REF", "COMPARE_EQUAL", "CONJUNCTION_AND", "FUNCTION", "OPERATOR_CAST"}
+# By the list's side: the join that keeps the other side's rows.
+_KEEPING = {"right": "LEFT", "left": "RIGHT"}
 
 
 def count_rows(
@@ -23,19 +25,27 @@ def count_rows(
         if not (inner := parsed_or_none(database, str(options.select))):
             return 0, 0, 0
         outer = _with_outer_joins(inner, _adding_columns(inner, spec, options, main), lists)
-        person = spec.person if options.skip_rows_without_person else None
-        plain = r"regexp_replace(lower(name), '[^\pL\d]', '', 'g')"
-        named = f"COLUMNS(lambda name: {plain} = {literal(plain_name(person))})" if person else "*"
-        counts = [f"(SELECT count(*) FROM {identifier(main)})"]
-        for query in (inner, outer):
-            counts.append(f"(SELECT count({named}) FROM ({unparsed(database, query)}))")
+        counted = [identifier(main), *(f"({unparsed(database, one)})" for one in (inner, outer))]
+        # Such rows are meant to be left out.
+        blank = _key_columns(inner, options, main) if options.skip_rows_without_person else []
+        tests = (f"{identifier(name)} IS NULL" for name in blank)
+        counted.append(f"{identifier(main)} WHERE {' OR '.join(['false', *tests])}")
+        counts = (f"(SELECT count(*) FROM {one})" for one in counted)
         counting = replace(options, select=f"VALUES ({', '.join(counts)})", rows_from=main)
         try:
             result = open_source(database, data, counting, {})
         except NoRowsError:
             return 0, 0, 0
-        rows, kept, most = map(int, database.row(result.query))
-    return rows, kept, most - kept
+        rows, kept, most, nobodys = map(int, database.row(result.query))
+    return rows, kept, max(most - kept - nobodys, 0)
+
+
+def _key_columns(query: Node, options: SourceOptions, main: str) -> list[str]:
+    nodes = [*all_nodes([query])]
+    keys = _names([one.get(part) for one in nodes for part in ("condition", "where_clause")])
+    keys |= {folded(name) for one in nodes for name in one.get("using_columns", ())}
+    own = (types for stem, types in (options.types or {}).items() if stem.lower() == main)
+    return [name for name in next(own, ()) if folded(name) in keys and names.may_hold_ids(name)]
 
 
 def _adding_columns(query: Node, spec: TableSpec, options: SourceOptions, main: str) -> set[str]:
@@ -57,14 +67,43 @@ def _with_outer_joins(query: Node, adding: set[str], lists: Collection[str]) -> 
     """A WHERE that tests a list still drops the rows that it lacks, as is meant."""
     query = copy.deepcopy(query)
 
-    def is_list(side: Node) -> bool:
-        own = [one for one in all_nodes([side]) if one["type"] in ("BASE_TABLE", "SUBQUERY")]
-        stems = {one.get("table_name", "").lower() for one in own}
-        return stems <= {*lists} and bool(stems & adding)
+    steps = {one["key"].lower(): one["value"]["query_node"] for one in query["cte_map"]["map"]}
 
-    for join in (one for one in all_nodes(query) if one.get("join_type") == "INNER"):
-        tests = {one["type"] for one in all_nodes([join["condition"]]) if "class" in one}
-        if tests <= _BY_KEYS and join["ref_type"] in ("REGULAR", "NATURAL"):
-            sides = [kind for kind in ("right", "left") if is_list(join[kind])]
-            join["join_type"] = {"right": "LEFT", "left": "RIGHT"}[sides[0]] if sides else "INNER"
+    def is_list(side: Node) -> bool:
+        nodes = [*all_nodes([side])]
+        nodes += all_nodes([steps.get(one.get("table_name", "").lower()) for one in nodes])
+        stems = {one["table_name"].lower() for one in nodes if one["type"] == "BASE_TABLE"}
+        is_whole = not any(one.get("where_clause") for one in nodes)
+        return is_whole and stems <= {*lists, *steps} and bool(stems & adding)
+
+    for select in [one for one in all_nodes([query]) if one.get("where_clause")]:
+        _join_by_where(select)
+    for join in [one for one in all_nodes(query) if one.get("join_type") == "INNER"]:
+        is_by_keys = all(map(_is_of_keys, _parts(join["condition"])))
+        if is_by_keys and join["ref_type"] in ("REGULAR", "NATURAL"):
+            sides = (kind for side, kind in _KEEPING.items() if is_list(join[side]))
+            join["join_type"] = next(sides, "INNER")
     return query
+
+
+def _join_by_where(select: Node) -> None:
+    """`FROM a, b WHERE a.id = b.id` becomes a JOIN."""
+    parts, join = _parts(select["where_clause"]), select["from_table"]
+    if join.get("ref_type") == "CROSS" and (keys := [*filter(_is_of_keys, parts)]):
+        join.update(ref_type="REGULAR", condition=_all_of(keys))
+        select["where_clause"] = _all_of([one for one in parts if one not in keys])
+
+
+def _parts(condition: Node | None) -> list[Node]:
+    if condition and condition["type"] == "CONJUNCTION_AND":
+        return [*condition["children"]]
+    return [condition] if condition else []
+
+
+def _all_of(parts: list[Node]) -> Node | None:
+    whole = {"class": "CONJUNCTION", "type": "CONJUNCTION_AND", "alias": "", "children": parts}
+    return whole if parts[1:] else next(iter(parts), None)
+
+
+def _is_of_keys(test: Node) -> bool:
+    return test["type"] == "COMPARE_EQUAL" and all(_names([test[side]]) for side in _KEEPING)
