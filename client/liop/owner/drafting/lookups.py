@@ -37,9 +37,9 @@ def require_about_nobody(
     for place, other in product(places(table), [*people, *keys]):
         if _is_about(place, other) if other in people else _is_by_key(place, other):
             raise InputError(
-                f"{place} has the ids of the people or rows in {other}, and every analyst may read all "
-                f"of a public table. Leave out --public {shlex.quote(table.name)}: analysts "
-                "compute on private tables too"
+                f"{place} has the ids of the people or rows in {other}, and every analyst may "
+                f"read all of a public table. Leave out --public {shlex.quote(table.name)}: "
+                "analysts compute on private tables too"
             )
 
 
