@@ -6,6 +6,7 @@ import pytest
 
 import liop
 from liop import limits as client_limits
+from liop_cli.main import main
 from liop_protocol import codec, limits
 from liop_protocol.errors import InputError
 from liop_protocol.stored.folder import read_index
@@ -79,6 +80,12 @@ def test_a_folder_must_be_real_and_hold_none_of_the_owners_secrets(logs):
 def test_a_policy_that_cannot_work_is_refused(text, says):
     with pytest.raises(InputError, match=says):
         parse_policy(text)
+
+
+def test_a_folder_holds_no_copy_of_a_key(logs):
+    assert main(["keygen", "-o", str(logs / "backup")]) == 0
+    with pytest.raises(InputError, match="backup, which logic must not read"):
+        liop.seal([{"age": 30}], logs.parent / "policy.toml", KEY, logs.parent / "bundle")
 
 
 @pytest.mark.parametrize(

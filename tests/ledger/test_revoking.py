@@ -198,3 +198,12 @@ def test_no_seal_or_fold_of_an_old_policy_admits_again(policy, tmp_path):
     assert liop.grant(policy, AGENT.public, ["ask"]) == []
     with live_node(tmp_path / "node", old) as node:
         assert admitted(node) == ["ask", "other"]
+
+
+def test_revoking_anyone_shuts_out_plain_clients_too(tmp_path):
+    (policy := tmp_path / "policy.toml").write_text(
+        '[dataset]\nname = "d"\n[columns]\nage = { type = "integer" }\n'
+        '[tools.t]\nmode = "screened"\nallow = ["anyone"]\nlegacy_clients = true\n'
+    )
+    assert liop.revoke(policy, "anyone") == ["t"]
+    assert not liop.load_policy(policy).tools["t"].legacy_clients

@@ -4,6 +4,7 @@ import enum
 import json
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -103,6 +104,7 @@ WITHOUT = "FROM patients ANTI JOIN optout USING (patient_id)"
         "P{}".format,
         str,
         "'P{:03}".format,
+        "P{:03} (by phone)".format,
         lambda n: f"{n:03}" if n == 9 else f"P{n:03}",
     ],
 )
@@ -219,3 +221,52 @@ def test_a_list_that_spells_its_key_in_two_ways_loses_nobody(save, init):
     records = [{["patient_id", "Patient ID"][n % 2]: f"P{n:03}"} for n in range(20)]
     files = [save(patients(), "patients.csv"), save(json.dumps(records), "optout.json")]
     assert "If that is one column" in init.refusal(*files, "--select", WITHOUT)
+
+
+@pytest.mark.parametrize("marker", ["?", "#REF!"])
+@pytest.mark.parametrize(
+    "select",
+    [
+        "SELECT patient_id, age FROM data WHERE opted_out IS NULL",
+        "SELECT patient_id, age FROM data WHERE coalesce(opted_out::TEXT, '') = ''",
+    ],
+)
+def test_an_unknown_value_does_not_pass_for_none(select, marker, save, init, sealed):
+    policy = init(save(patients(("", "", "2025-01-02"))), "--select", select)
+    path = save(patients(("", marker, "2025-01-02")))
+    with pytest.raises(InputError, match="because they have no value"):
+        sealed(path, policy)
+    assert sealed(path, init(path, "--select", select, "--missing-in", f"opted_out={marker}")) == 80
+    assert sealed(path, init(path, "--select", "FROM data WHERE opted_out IS NOT NULL")) == 40
+
+
+def test_nor_does_an_error_in_a_spreadsheet(init, tmp_path):
+    book = openpyxl.Workbook()
+    for line in patients(("", "#REF!", "left")).splitlines():
+        book.active.append(line.split(","))
+    book.save(path := tmp_path / "data.xlsx")
+    select = "SELECT patient_id, age FROM data WHERE {} IS NULL OR patient_id = 'P000'"
+    assert "no value" in init.refusal(path, "--select", select.format("opted_out"))
+    init(path, "--select", select.format("opted_out"), "--missing-in", "opted_out=#N/A")
+
+
+@pytest.mark.parametrize("flags", [("--unsafe-trust-select",), ("--mode", "screened")])
+def test_no_other_choice_turns_these_checks_off(flags, save, init):
+    path = save(patients(("no", "yes", "Yes")))
+    assert "other capitals" in init.refusal(
+        path, "--select", "FROM data WHERE opted_out <> 'yes'", *flags
+    )
+
+
+def test_one_flags_filter_does_not_lapse_under_the_next(save, init, tmp_path):
+    path, key = save(patients()), liop.SecretKey.generate()
+    policy = init(path)
+
+    def seal(test, **flags):
+        options = liop.SourceOptions(select=f"FROM data WHERE {test}")
+        return liop.seal(path, policy, key, tmp_path / "bundle.liop", options=options, **flags).rows
+
+    assert seal("opted_out = 'no'") == seal("opted_out = 'no' AND age > 0") == 80
+    with pytest.raises(InputError, match="by opted_out, and this seal does not"):
+        seal("age > 0")
+    assert seal("age > 0", unsafe_forget_options=True) == 120

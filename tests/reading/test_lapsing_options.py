@@ -60,7 +60,9 @@ def test_a_select_may_be_changed_or_moved_to_the_policy_but_not_lost(seal):
     wider = 'select = "FROM patients"'
     assert seal(SELECT, wider)[0] == 0
     assert seal("", wider)[0] == 2  # the policy's own would take the flag's place
-    assert seal('--select "FROM patients WHERE cost IS NOT NULL"', wider)[0] == 0
+    assert seal(f'--select "{CONSENT} AND cost IS NOT NULL"', wider)[0] == 0
+    assert seal(f'--select "FROM patients WHERE cost IS NOT NULL" {FLAG}', wider)[0] == 0
+    assert seal("", f'select = "{CONSENT} AND cost IS NOT NULL"')[0] == 0
     assert seal("", f'select = "{CONSENT}"')[0] == 0
     assert seal()[0] == 2
     assert "consent" not in Path("owner.key.ledgers").read_text()

@@ -39,3 +39,9 @@ def test_the_person_is_guessed_from_all_that_was_given(save, init):
     init(path, *select, "--person", "employee_id")
     with pytest.raises(InputError, match="could say.*'patient_id'"):
         liop.draft_policy(pd.read_csv(path, index_col="patient_id"), name="doses")
+
+
+def test_an_expressions_own_text_does_not_become_a_public_name(save, init):
+    select = "SELECT patient_id, patient_id IN ('P017', 'P099') {} FROM data"
+    assert "name with AS" in init.refusal(save(patients()), "--select", select.format(""))
+    init(save(patients()), "--select", select.format('AS "doctor\'s pick"'))

@@ -53,3 +53,28 @@ def test_a_partition_that_cannot_be_listed_is_not_passed_over(partitioned, init,
 def test_a_json_array_that_was_cut_short_is_refused(end, save, init):
     text = json.dumps([{"patient_id": f"P{n}"} for n in range(50)], indent=1)
     assert "not valid JSON" in init.refusal(save(text.removesuffix("\n]") + end, "data.json"))
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "visit_id,patient_id,ward",
+        '"Ward","Patient ID",Visit_Id',
+        "PATIENT_ID,VISIT_ID,WARD",
+        "visit_id,patient_id,unit",
+    ],
+)
+def test_a_second_export_in_another_order_is_not_read_by_the_first_header(
+    header, save, init, sealed
+):
+    first = "patient_id,visit_id,ward\n" + "".join(f"P{n % 90},V{n},north\n" for n in range(300))
+    policy = init(save(first))
+    with pytest.raises(InputError, match="line 302 repeats the header"):
+        sealed(save(f"{first}{header}\nV999,P7,north\n"), policy)
+
+
+def test_but_tick_boxes_may_hold_their_own_names(save, init, sealed):
+    path = save(
+        "patient_id,Asthma,Gout\n" + "".join(f"P{n},Asthma,{'Gout' * (n % 2)}\n" for n in range(90))
+    )
+    assert sealed(path, init(path, "--header")) == 90

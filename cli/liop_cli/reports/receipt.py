@@ -62,7 +62,12 @@ def _verify_files(arguments: Namespace) -> None:
             print_fields(report | {"logic": _quoted(report["logic"])})
             if receipt.reading:
                 _print_reading(receipt.reading)
-            print("verified" + " (simulated: the root is not AWS's)" * receipt.simulated + "\n")
+            trial = " as a TRIAL on made-up rows" * receipt.claims.mock
+            print(
+                f"verified{trial}"
+                + " (simulated: the root is not AWS's)" * receipt.simulated
+                + "\n"
+            )
 
 
 def _quoted(logic: Any) -> dict[str, object]:

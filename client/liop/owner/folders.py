@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from liop import limits as client_limits
+from liop.disk.kinds import KEY_FILE_START
 from liop_protocol import limits
 from liop_protocol.errors import InputError
 from liop_protocol.stored.folder import Index, trailer
@@ -116,6 +117,8 @@ class _Packer:
             raise InputError(f"{self._root} holds over {client_limits.MAX_FOLDER_BYTES} bytes")
         with open(descriptor, "rb", closefd=False) as file:
             data = file.read(status.st_size)  # a log may still be growing
+        if data.startswith(KEY_FILE_START.encode()):
+            raise InputError(holds_secret(str(self._root), Path(path)))
         self._entries[path] = len(data)
         self._contents += data
         self._lines += data.count(b"\n") + (data[-1:] not in (b"", b"\n"))

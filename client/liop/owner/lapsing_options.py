@@ -17,6 +17,7 @@ from liop_protocol.stored.policy import Policy
 Fallbacks = dict[str, dict[str, str]]
 
 _NOTHING = ""
+_FILTER = "select_filter"  # beside those keys: the columns by which a --select chose rows
 
 
 def fallbacks(policy: Policy, options: SourceOptions | None) -> Fallbacks:
@@ -28,6 +29,9 @@ def fallbacks(policy: Policy, options: SourceOptions | None) -> Fallbacks:
         for key, value in (options.to_table() if options else {}).items():
             if key not in MAY_LAPSE and value != stored.get(key):
                 own[key] = _mark(stored.get(key))
+        if options and options.select and options.select != stored.get("select"):
+            extras.require("owner", "duckdb")
+            own[_FILTER] = json.dumps(sorted(filter_of(options.select).columns))
         found[table] = own
     return found
 
@@ -48,12 +52,26 @@ def refuse_lapses(last: Fallbacks, policy: Policy, options: SourceOptions | None
         for table in [earlier] if earlier in policy.tables else new_tables:  # it may be renamed
             stored = stored_options(policy, table).to_table()
             for key, fallback in keys.items():
-                if key not in given and _mark(stored.get(key)) in (fallback, _NOTHING):
+                if (
+                    key != _FILTER
+                    and key not in given
+                    and _mark(stored.get(key)) in (fallback, _NOTHING)
+                ):
                     raise InputError(
                         f"{earlier} was last sealed with a `{key}` that this seal lacks, so other "
                         "rows or values could be sealed. Give it again, as a flag or under "
                         "[source] in the policy. To go without it, pass --unsafe-forget-options"
                     )
+            if _FILTER in keys and (select := (stored | given).get("select")):
+                _require_tested(earlier, json.loads(keys[_FILTER]), select)
+
+
+def _require_tested(table: str, columns: list[str], select: str) -> None:
+    if lost := [name for name in columns if name not in filter_of(select).columns]:
+        raise InputError(
+            f"the last --select chose the rows of {table} by {', '.join(lost)}, and this seal does "
+            "not. Keep that filter. To go without it, pass --unsafe-forget-options"
+        )
 
 
 def _require_filter_kept(table: str, stored: str | None, given: str) -> None:

@@ -16,7 +16,7 @@ from liop.owner.policy_issuers import expand_issuers
 from liop.owner.readmitting import note_grant
 from liop_protocol.errors import FormatError, InputError
 from liop_protocol.logic import parse_logic
-from liop_protocol.stored.policy import Policy
+from liop_protocol.stored.policy import ANYONE, Policy
 from liop_protocol.stored.screened_policy import plain_inputs
 from liop_protocol.unmeasured.trusted.policy_text import parse_policy
 
@@ -114,6 +114,8 @@ def _edit(
             change(listed)
             if key == "approved_logic":
                 table.pop("unsafe_any_logic", None)
+            elif ANYONE in before and ANYONE not in listed:  # whom such clients count as
+                table.pop("legacy_clients", None)
             if list(listed) != before:
                 table[key] = listed.multiline(bool(listed))
                 changed.append(name)

@@ -87,7 +87,7 @@ def write_draft(
         }
     policy = parse_policy(text, "the draft")
     require_people_apart(policy, policy.tables)
-    for own in relations if private else ():
+    for own in relations:
         _try_select(policy, own if len(given) > 1 else next(iter(policy.tables)), given[own])
     return DraftedPolicy(text, rows, _flat(notes), _flat({own: found[own].notes for own in tables}))
 
@@ -97,8 +97,10 @@ def _try_select(policy: Policy, table: str, data: Data) -> None:
     options = stored_options(policy, table)
     if options.select:
         with connect() as database:
-            columns = policy.tables[table].columns
-            open_source(database, data, options, columns, private=True, whose=whose(policy, table))
+            columns, private = policy.tables[table].columns, policy.has_mode("private")
+            open_source(
+                database, data, options, columns, private=private, whose=whose(policy, table)
+            )
 
 
 def _by_table(data: TablesData, told: Told) -> dict[str, Data]:
@@ -141,11 +143,27 @@ def _check_columns(tables: Mapping[str, Opened], told: Told) -> None:
     sources = {name: table.cells.source for name, table in tables.items()}
     if sum(len(source.names) for source in sources.values()) > limits.MAX_COLUMNS:
         raise InputError(f"all tables together have at most {limits.MAX_COLUMNS} columns")
+    for table in tables.values():
+        _refuse_telling_names(table)
     for column in told.read_columns:
         # With a SELECT, these flags may be about the files' columns too.
         files = [cells for table in tables.values() for cells in table.files.values()]
         if not any(cells.source.own({column: True}, n) for cells in files for n in cells.indexes):
             columns_named(column, sources)
+
+
+def _refuse_telling_names(table: Opened) -> None:
+    """Without AS, `patient_id IN ('P17', 'P99')` is the column's name."""
+    own = {name for cells in table.files.values() for name in cells.source.names}
+    select, ids = table.options.select, [name.lower() for name in own if names.is_identifier(name)]
+    for number, name in enumerate(table.cells.source.names if select else (), 1):
+        is_given = name in own or f'"{name}"' in str(select)
+        has_value = re.search(r"'|[ (]\d", name)
+        if has_value and not is_given and any(one in name.lower() for one in ids):
+            raise InputError(
+                f"column {number} of the SELECT is named by its own text, and names are public. "
+                "Give it a name with AS"
+            )
 
 
 def _understand(

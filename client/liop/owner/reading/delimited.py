@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from liop import limits
 from liop.owner.reading.database import PIPE, literal
+from liop.owner.reading.later_headers import LaterHeaders
 from liop.owner.reading.layout import Row, find_layout, split_row
 from liop.owner.reading.options import SourceOptions
 from liop.owner.reading.source import Source
@@ -124,12 +125,12 @@ class DelimitedText(Source):
 
     def _checked_blocks(self) -> Iterator[str]:
         regular = _RegularRows(self.layout.delimiter, len(self.headings), self._header_line).end
-        blocks = self._text()
+        blocks, later = self._text(), LaterHeaders(self.layout)
         first, top = next(blocks), self.layout.sample[0].start
         line = first.count("\n", 0, top) + 1
         self._rows, self._shifts, last = 0, [(0, line)], ""
         for block in chain([first[top:]], blocks):
-            pieces, start = [], 0
+            pieces, start, first_line = [], 0, line
             while start < len(block):
                 if end := regular(block, start):
                     pieces.append(block[start:end])
@@ -153,6 +154,11 @@ class DelimitedText(Source):
                 start, line, self._rows = end, line + lines, self._rows + rows
                 if lines != rows:
                     self._shifts.append((self._rows, line - self._rows))
+            if (offset := later.line_in(block)) is not None:
+                raise InputError(
+                    f"{self.label}, line {first_line + offset} repeats the header, in another "
+                    "order or spelling. Give each export as a file of its own"
+                )
             yield "".join(pieces)
         self._refuse_total(split_row(last, 0, self.layout.delimiter))
 

@@ -28,6 +28,8 @@ _UNPADDED = r"regexp_replace(id, '^(\pL+\W?)0+', '\1')"
 _UNLETTERED = r"regexp_replace(id, '^\pL+\W?0*', '')"
 # Marks by which a spreadsheet is told that it is text, as in '007 and ="007".
 _UNQUOTED = r"regexp_replace(id, '^[''`\x{2019}=\x22#]+0*|[''\x{2019}\x22]+$', '', 'g')"
+# As a list that is kept by hand has them, in `P4; P5` and `P6 (by phone)`.
+_UNLISTED = r"trim(unnest(regexp_split_to_array(id, '[;,(]')))"
 # What the ids of one system have in common, but for their length.
 _SYSTEM = (
     r"CASE WHEN contains(id, '@') THEN '@' WHEN regexp_full_match(id, '\pL*[\d\W]+') "
@@ -52,9 +54,10 @@ def refuse_idle_lists(
             raise InputError(
                 f"the SELECT compares {file.name}.{file.source.names[index]} with "
                 f"{other.name}.{other.source.names[place]}, which has some of its ids without "
-                "their punctuation, zeros or first letters, and takes them for different people. "
-                "Write them alike, in the files or in the SELECT. If they are different people, "
-                "set loose_ids = false in [source], as `liop init --exact-ids` does"
+                "their punctuation, zeros or first letters, or the words beside them, and takes "
+                "them for different people. Write them alike, in the files or in the SELECT. If "
+                "they are different people, set loose_ids = false in [source], as "
+                "`liop init --exact-ids` does"
             )
     for stem in sorted({one.file for one in trace.in_conditions} & private.keys()):
         if _admits_anybody(database, select, files, private[stem], trace):
@@ -82,7 +85,7 @@ def _has_plainer_ids(database: Database, own: _Column, theirs: _Column, whose: W
     near = (
         f"SELECT {plainer} FROM (FROM own EXCEPT FROM theirs) WHERE NOT contains(id, '@') "
         "INTERSECT (FROM theirs EXCEPT FROM own)"
-        for plainer in (UNPUNCTUATED_ID, _UNPADDED, _UNQUOTED, _UNLETTERED)
+        for plainer in (UNPUNCTUATED_ID, _UNPADDED, _UNQUOTED, _UNLISTED, _UNLETTERED)
     )
     numbers = r"FROM own WHERE regexp_full_match(id, '\d+')"
     sizes = (numbers, "FROM own", "FROM theirs", "FROM own INTERSECT FROM theirs")

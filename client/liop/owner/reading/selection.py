@@ -27,6 +27,7 @@ from liop.owner.reading.selected_files import (
     run_select,
 )
 from liop.owner.reading.source import Source, folded, is_named, typed_source
+from liop.owner.reading.unknown_cells import Unknown, refuse_admitting, unknown_cells
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import Column, ColumnType
 
@@ -69,6 +70,7 @@ def select_from(
     database.run("CREATE SCHEMA files")
     files = [File(*entry, f"main.file{number}", {}) for number, entry in enumerate(sources.items())]
     doubts: list[Doubt] = []
+    unknown: list[Unknown] = []
     for file in files:
         file.source.store_text(database, file.table)
         if options.types is None:
@@ -78,23 +80,24 @@ def select_from(
             unfixed = list(file.source.positions(guessed.get(file.name, ())).values())
         doubts += (one for index in unfixed for one in _doubts(database, select, file, index))
         file.show(database)
+        unknown += unknown_cells(database, select, file) if whose else ()
 
     # A policy may come from somebody else, so its SELECT reaches these tables and nothing more.
     database.run("SET enable_external_access = false; SET search_path = 'files'")
     database.run("SET lock_configuration = true")
     run_select(database, select, "main.selected", files)
     result = typed_source(database, LABEL, "main.selected", of_result(options, files))
+    refuse_admitting(database, select, files, unknown)
     _refuse_doubts(database, select, files, doubts, dictionary)
     # After a join, a grouping or a sort, the order of one person's rows depends on other people's.
     is_reordered = private and not keeps_order(select)
-    checked = None if options.unsafe_trust_select else whose
     compares_ids = options.loose_ids is not False and (len(files) > 1 or not keeps_order(select))
     people: dict[File, int] = {}
     idle: list[str] = []
-    if checked and (is_reordered or compares_ids):
-        people = person_columns(database, select, files, checked)
-    if checked:
-        idle = refuse_missed_matches(database, select, files, people, dictionary, checked)
+    if whose and (is_reordered or compares_ids):
+        people = person_columns(database, select, files, whose)
+    if whose:
+        idle = refuse_missed_matches(database, select, files, people, dictionary, whose)
     if is_reordered:
         keep_apart(database, select, files, people, result, dictionary, whose)
         database.run("CREATE OR REPLACE TABLE main.selected AS FROM main.selected ORDER BY ALL")

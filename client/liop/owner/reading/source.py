@@ -44,6 +44,8 @@ class Source:
     optional_keys: Collection[str] | None = None
     # Each set of keys that some of those rows have.
     shapes: Collection[frozenset[str]] = ()
+    # Those with a spreadsheet's error, which reaches us as an empty cell.
+    error_columns: Collection[int] = ()
 
     @cached_property
     def names(self) -> list[str]:

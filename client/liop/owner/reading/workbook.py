@@ -10,7 +10,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 
 from liop.owner.reading.delimited import DelimitedText, csv_line
 from liop.owner.reading.options import SourceOptions
-from liop.owner.reading.workbook_parts import hidden_rows, refuse_unsaved_formulas
+from liop.owner.reading.workbook_parts import error_columns, hidden_rows, refuse_unsaved_formulas
 from liop_protocol import limits
 from liop_protocol.errors import InputError
 
@@ -30,6 +30,7 @@ def workbook_sheet(path: Path, options: SourceOptions, wanted: Collection[str]) 
             merged = sheet.merged_cell_ranges or []
         hidden = set() if options.read_hidden_rows else hidden_rows(path, sheet.name)
         refuse_unsaved_formulas(path, sheet.name)
+        errors = error_columns(path, sheet.name)
     except (CalamineError, ElementTree.ParseError, zipfile.BadZipFile, KeyError, ValueError):
         raise InputError(
             f"{path} is a ZIP archive, or a spreadsheet that is damaged or has a password"
@@ -53,7 +54,9 @@ def workbook_sheet(path: Path, options: SourceOptions, wanted: Collection[str]) 
             )
     mark = options.decimal_mark
     text = "".join(csv_line([_text(cell, mark) for cell in row], ",") for row in rows)
-    return Sheet(str(path), lambda: iter([text]), replace(options, delimiter=","), wanted)
+    source = Sheet(str(path), lambda: iter([text]), replace(options, delimiter=","), wanted)
+    source.error_columns = errors
+    return source
 
 
 def _sheet_name(path: Path, workbook: CalamineWorkbook, told: str | None) -> str:

@@ -4,6 +4,7 @@ import posixpath
 import re
 import zipfile
 from collections.abc import Iterator
+from functools import reduce
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -13,6 +14,7 @@ _WORKBOOK = "xl/workbook.xml"
 # These searches are fifty times as quick as parsing.
 _HIDDEN_ROW = re.compile(rb"""row\s[^>]*hidden\s*=\s*["'](1|true)""")
 _FORMULA = re.compile(rb"<(\w+:)?f[\s/>]")
+_ERROR = re.compile(rb"""\st\s*=\s*["']e["']""")
 _UNCALCULATED = re.compile(rb"""fullCalcOnLoad\s*=\s*["'](1|true)""")
 
 
@@ -46,6 +48,19 @@ def refuse_unsaved_formulas(path: Path, name: str) -> None:
                     f"{path}: the formula in {cell.get('r', 'a cell')} was never worked out. Open "
                     "the file in a spreadsheet program, and save it there"
                 )
+
+
+def error_columns(path: Path, name: str) -> set[int]:
+    """Counted from 0."""
+    with zipfile.ZipFile(path) as archive:
+        is_xlsx = _WORKBOOK in archive.namelist()
+        if not (is_xlsx and _ERROR.search(archive.read(part := _part(archive, name)))):
+            return set()
+        cells = (one.get("r", "A") for one in _elements(archive, part, "c") if one.get("t") == "e")
+        return {
+            reduce(lambda number, letter: 26 * number + ord(letter) - ord("@"), letters, 0) - 1
+            for letters in {cell.rstrip("0123456789") for cell in cells}
+        }
 
 
 def _part(archive: zipfile.ZipFile, name: str) -> str:
