@@ -228,6 +228,7 @@ def test_a_list_that_spells_its_key_in_two_ways_loses_nobody(save, init):
     "select",
     [
         "SELECT patient_id, age FROM data WHERE opted_out IS NULL",
+        "SELECT patient_id, age FROM data WHERE opted_out IS DISTINCT FROM DATE '2025-01-02'",
         "SELECT patient_id, age FROM data WHERE coalesce(opted_out::TEXT, '') = ''",
     ],
 )
@@ -267,6 +268,6 @@ def test_one_flags_filter_does_not_lapse_under_the_next(save, init, tmp_path):
         return liop.seal(path, policy, key, tmp_path / "bundle.liop", options=options, **flags).rows
 
     assert seal("opted_out = 'no'") == seal("opted_out = 'no' AND age > 0") == 80
-    with pytest.raises(InputError, match="by opted_out, and this seal does not"):
+    with pytest.raises(InputError, match="by opted_out, and this seal"):
         seal("age > 0")
     assert seal("age > 0", unsafe_forget_options=True) == 120

@@ -6,6 +6,7 @@ import os
 import duckdb
 import pytest
 
+from liop.owner.reading import read_table
 from liop_protocol.errors import InputError
 
 pytestmark = pytest.mark.slow
@@ -62,6 +63,7 @@ def test_a_json_array_that_was_cut_short_is_refused(end, save, init):
         '"Ward","Patient ID",Visit_Id',
         "PATIENT_ID,VISIT_ID,WARD",
         "visit_id,patient_id,unit",
+        "VisitId,PatientId,Ward",
     ],
 )
 def test_a_second_export_in_another_order_is_not_read_by_the_first_header(
@@ -78,3 +80,13 @@ def test_but_tick_boxes_may_hold_their_own_names(save, init, sealed):
         "patient_id,Asthma,Gout\n" + "".join(f"P{n},Asthma,{'Gout' * (n % 2)}\n" for n in range(90))
     )
     assert sealed(path, init(path, "--header")) == 90
+
+
+def test_letter_case_that_tells_values_apart_is_kept(save, init):
+    kinds, sexes = ["CcEe", "ccee", "Ccee", "ccEE"], ["Male", "male", "Female"]
+    rows = "".join(f"P{n},{kinds[n % 4]},{sexes[n % 3]},MU/L\n" for n in range(2000))
+    policy = init(path := save("patient_id,rh,sex,unit\n" + rows + "Q,ccee,MALE,mU/L\n"))
+    assert sorted(policy.columns["rh"].values) == sorted(kinds)
+    assert len(policy.columns["sex"].values) == 2 and "it seals '" in init.shown
+    _, notes = read_table(path, policy, pseudonym_key=bytes(32))
+    assert [note.split()[1] for note in notes if "does not list" in note] == ["'unit':"]

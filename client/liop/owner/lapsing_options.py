@@ -17,7 +17,7 @@ from liop_protocol.stored.policy import Policy
 Fallbacks = dict[str, dict[str, str]]
 
 _NOTHING = ""
-_FILTER = "select_filter"  # beside those keys: the columns by which a --select chose rows
+_FILTER = "select_filter"  # beside those keys: the columns and lists by which a --select chose rows
 
 
 def fallbacks(policy: Policy, options: SourceOptions | None) -> Fallbacks:
@@ -30,8 +30,7 @@ def fallbacks(policy: Policy, options: SourceOptions | None) -> Fallbacks:
             if key not in MAY_LAPSE and value != stored.get(key):
                 own[key] = _mark(stored.get(key))
         if options and options.select and options.select != stored.get("select"):
-            extras.require("owner", "duckdb")
-            own[_FILTER] = json.dumps(sorted(filter_of(options.select).columns))
+            own[_FILTER] = json.dumps(_chosen_by(options.select))
         found[table] = own
     return found
 
@@ -46,7 +45,9 @@ def selects_in(sources: Mapping[str, Mapping[str, Any]]) -> Fallbacks:
 def refuse_lapses(last: Fallbacks, policy: Policy, options: SourceOptions | None) -> None:
     given = options.to_table() if options else {}
     for table in policy.tables if "select" in given else ():
-        _require_filter_kept(table, stored_options(policy, table).select, given["select"])
+        # A --select that is meant to unite some files takes the place of the policy's.
+        if own := stored_options(policy, table).select:
+            _require_filter_kept("the policy", table, _chosen_by(own), given["select"])
     new_tables = [table for table in policy.tables if table not in last]
     for earlier, keys in last.items():
         for table in [earlier] if earlier in policy.tables else new_tables:  # it may be renamed
@@ -63,32 +64,28 @@ def refuse_lapses(last: Fallbacks, policy: Policy, options: SourceOptions | None
                         "[source] in the policy. To go without it, pass --unsafe-forget-options"
                     )
             if _FILTER in keys and (select := (stored | given).get("select")):
-                _require_tested(earlier, json.loads(keys[_FILTER]), select)
+                _require_filter_kept(
+                    "the last --select", earlier, json.loads(keys[_FILTER]), select
+                )
 
 
-def _require_tested(table: str, columns: list[str], select: str) -> None:
-    if lost := [name for name in columns if name not in filter_of(select).columns]:
-        raise InputError(
-            f"the last --select chose the rows of {table} by {', '.join(lost)}, and this seal does "
-            "not. Keep that filter. To go without it, pass --unsafe-forget-options"
-        )
-
-
-def _require_filter_kept(table: str, stored: str | None, given: str) -> None:
-    """A --select that is meant to unite some files takes the place of the policy's."""
-    if stored is None:
-        return
+def _chosen_by(select: str) -> list[str]:
     extras.require("owner", "duckdb")
     from liop.owner.reading.across_rows import keeps_order  # DuckDB is slow to import
 
-    old, new = filter_of(stored), filter_of(given)
+    found = filter_of(select)
     # A single file may come under any name.
-    lists = old.files - new.files if len(old.files) > 1 and not keeps_order(stored) else set()
-    if lost := sorted((old.columns - new.columns) | lists):
+    lists = found.files if len(found.files) > 1 and not keeps_order(select) else set()
+    return sorted(found.columns | lists)
+
+
+def _require_filter_kept(chooser: str, table: str, names: list[str], select: str) -> None:
+    new = filter_of(select)
+    if lost := [name for name in names if name not in new.columns | new.keys | new.files]:
         raise InputError(
-            f"the policy chooses the rows of {table} by {', '.join(lost)}, and --select would take "
-            "its place without that. Put it in the flag too, or edit the policy. To go without "
-            "it, pass --unsafe-forget-options"
+            f"{chooser} chooses the rows of {table} by {', '.join(lost)}, and this seal's SELECT "
+            "would take its place without that. Keep that filter. To go without it, pass "
+            "--unsafe-forget-options"
         )
 
 

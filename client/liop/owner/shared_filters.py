@@ -5,10 +5,10 @@ import re
 from typing import NamedTuple
 
 from liop.owner.reading import stored_options
+from liop.owner.reading.options import CONDITIONS
 from liop_protocol.errors import InputError
 from liop_protocol.stored.policy import Policy
 
-_CONDITIONS = ("where_clause", "having", "qualify", "condition")
 _LEFT_JOIN = re.compile(r"(?i)\bleft\s+(outer\s+)?join\b")
 _NEGATES = re.compile(r"(?i)\b(anti|not|except|null)\b|<>|!=")
 _DROPS_ROWS = re.compile(r"(?i)\b(where|join|qualify|having|except|intersect)\b")
@@ -20,6 +20,7 @@ class Filter(NamedTuple):
     files: set[str]
     columns: set[str]
     constants: set[str]
+    keys: set[str]  # those of USING
 
 
 def require_filters_shared(policy: Policy) -> None:
@@ -75,9 +76,10 @@ def filter_of(select: str, *, must_drop: bool = False) -> Filter:
     if query and must_drop:
         drop_left_joins(query)
     nodes = [*all_nodes([query])]
-    parts = [*all_nodes([one.get(key) for one in nodes for key in _CONDITIONS])]
+    parts = [*all_nodes([one.get(key) for one in nodes for key in CONDITIONS])]
     return Filter(
         {one["table_name"].lower() for one in nodes if one["type"] == "BASE_TABLE"},
         {one["column_names"][-1].lower() for one in parts if one["type"] == "COLUMN_REF"},
         {repr(one["literal"]) for one in parts if one["type"] == "VALUE_CONSTANT"},
+        {name.lower() for one in nodes for name in one.get("using_columns", ())},
     )

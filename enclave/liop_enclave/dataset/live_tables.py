@@ -48,7 +48,7 @@ class LiveTables:
             if table.kept(held + delivered) > most or delivered > limits.MAX_ROWS:
                 raise InputError(
                     f"the table would have more than {most:,} rows, spare ones included; seal a "
-                    "bundle with a larger `max_rows` or with `window_rows`, or replace the table"
+                    "bundle with a larger `max_rows`, or replace the table"
                 )
 
     def deliver(self, delivery: Sequence[Rows], batch: Mark) -> None:

@@ -144,7 +144,7 @@ def _check_columns(tables: Mapping[str, Opened], told: Told) -> None:
     if sum(len(source.names) for source in sources.values()) > limits.MAX_COLUMNS:
         raise InputError(f"all tables together have at most {limits.MAX_COLUMNS} columns")
     for table in tables.values():
-        _refuse_telling_names(table)
+        _refuse_telling_names(table, told)
     for column in told.read_columns:
         # With a SELECT, these flags may be about the files' columns too.
         files = [cells for table in tables.values() for cells in table.files.values()]
@@ -152,14 +152,15 @@ def _check_columns(tables: Mapping[str, Opened], told: Told) -> None:
             columns_named(column, sources)
 
 
-def _refuse_telling_names(table: Opened) -> None:
+def _refuse_telling_names(table: Opened, told: Told) -> None:
     """Without AS, `patient_id IN ('P17', 'P99')` is the column's name."""
     own = {name for cells in table.files.values() for name in cells.source.names}
-    select, ids = table.options.select, [name.lower() for name in own if names.is_identifier(name)]
+    ids = "|".join(map(re.escape, [*filter(names.is_identifier, own), *told.person]))
+    select = table.options.select
     for number, name in enumerate(table.cells.source.names if select else (), 1):
         is_given = name in own or f'"{name}"' in str(select)
         has_value = re.search(r"'|[ (]\d", name)
-        if has_value and not is_given and any(one in name.lower() for one in ids):
+        if has_value and not is_given and ids and re.search(rf"(?i)\b({ids})\b", name):
             raise InputError(
                 f"column {number} of the SELECT is named by its own text, and names are public. "
                 "Give it a name with AS"

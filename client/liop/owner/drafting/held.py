@@ -9,7 +9,7 @@ from liop.owner.drafting import identifiers
 from liop.owner.drafting.cells import Cells
 from liop.owner.drafting.crowd import all_differ
 from liop.owner.drafting.tallies import Numbers
-from liop.owner.reading.spellings import Spelling, as_id, caseless, parsed
+from liop.owner.reading.spellings import Spelling, as_id, caseless, has_telling_case, parsed
 from liop_protocol import limits
 
 _SPELLED = parsed("value", "category", Spelling())
@@ -19,6 +19,7 @@ class Word(NamedTuple):
     text: str
     # What it shares with its spellings in other letter cases.
     caseless: str
+    has_telling_case: bool = False
 
 
 class Words(NamedTuple):
@@ -71,7 +72,8 @@ class Held:
 
     def spelled(self, codes: list[int]) -> dict[int, Word]:
         rows = self._cells.database.run(
-            f"SELECT DISTINCT code, text, {caseless('text')} FROM words "
+            f"SELECT DISTINCT code, text, {caseless('text')}, {has_telling_case('text')} "
+            "FROM words "
             f"WHERE code IN (SELECT unnest({codes}::BIGINT[]))"
         )
         return {code: Word(*rest) for code, *rest in rows}

@@ -52,14 +52,30 @@ def draw_list(purse: Purse, held: Held, cells: Words, size: Size) -> tuple[list[
     rows = np.bincount(cells.codes, minlength=cells.distinct)
     commonest = np.argsort(-rows, kind="stable")[: len(codes) + 10 * _MOST_SHOWN].tolist()
     spelled = held.spelled([*codes, *commonest])
-    # Sealing takes other letter cases for the listed one.
+    # Sealing takes other letter cases for the listed one, unless their case tells.
+    telling = {spelled[code].caseless for code in codes if spelled[code].has_telling_case}
+    keys = {
+        code: category_spelling(
+            word.text if word.has_telling_case or word.caseless in telling else word.caseless
+        )
+        for code, word in spelled.items()
+    }
     listed: dict[str, str] = {}
     for code in codes:
-        listed.setdefault(category_spelling(spelled[code].caseless), spelled[code].text)
-    taken = [code for code, word in spelled.items() if word.caseless in listed]
+        listed.setdefault(keys[code], spelled[code].text)
+    taken = [code for code in spelled if keys[code] in listed]
+    pairs = ((spelled[code].text, listed[keys[code]]) for code in taken)
+    others = [
+        f"{own[:40]!r} as {one[:40]!r}"
+        for own, one in pairs
+        if own.lower() == one.lower() and own != one
+    ]
+    told = [f"it seals {', '.join(others[:_MOST_SHOWN])}; list both to keep them apart"] * bool(
+        others
+    )
     rows[taken] = 0
     if not rows.any():
-        return list(listed.values()), ""
+        return list(listed.values()), "".join(told)
     shown = [spelled[code].text for code in commonest if rows[code]]
     examples = ", ".join(repr(text[:40]) for text in shown[:_MOST_SHOWN])
     count = int(np.count_nonzero(rows))
@@ -67,7 +83,7 @@ def draw_list(purse: Purse, held: Held, cells: Words, size: Size) -> tuple[list[
         f"{count:,} of its {cells.distinct:,} values are too rare to list, in "
         f"{rows.sum():,} of its rows ({examples}{', ...' * (count > _MOST_SHOWN)})"
     )
-    return list(listed.values()), missed
+    return list(listed.values()), "; ".join([missed, *told])
 
 
 def draw_unit(purse: Purse, held: Held, index: int) -> str | None:

@@ -127,7 +127,7 @@ class DelimitedText(Source):
         regular = _RegularRows(self.layout.delimiter, len(self.headings), self._header_line).end
         blocks, later = self._text(), LaterHeaders(self.layout)
         first, top = next(blocks), self.layout.sample[0].start
-        line = first.count("\n", 0, top) + 1
+        line = top_line = first.count("\n", 0, top) + 1
         self._rows, self._shifts, last = 0, [(0, line)], ""
         for block in chain([first[top:]], blocks):
             pieces, start, first_line = [], 0, line
@@ -154,7 +154,8 @@ class DelimitedText(Source):
                 start, line, self._rows = end, line + lines, self._rows + rows
                 if lines != rows:
                     self._shifts.append((self._rows, line - self._rows))
-            if (offset := later.line_in(block)) is not None:
+            offset = later.line_in(block, is_first=first_line == top_line)
+            if offset is not None and not self.options.multiline_cells:
                 raise InputError(
                     f"{self.label}, line {first_line + offset} repeats the header, in another "
                     "order or spelling. Give each export as a file of its own"

@@ -67,6 +67,8 @@ class Loss(str):
     __slots__ = ()
 
 
+# Where a parsed SELECT chooses rows.
+CONDITIONS = ("where_clause", "having", "qualify", "condition")
 NOT_STORED = "are not in the policy, and so are not stored"
 END_OF_FILE = "\x1a"  # Ctrl-Z
 

@@ -165,13 +165,14 @@ class Source:
         return [heading for heading, name in named if heading and folded(name) not in known]
 
     def renamings(self, wanted: Collection[str]) -> Iterator[Loss]:
-        """A key that is not read, in just those rows that lack one which is."""
+        """A key that is not read, in just the rows that lack one which is, or for its like."""
         optional = set(self.optional_keys or ())
         others = optional.intersection(self.unread(wanted))
         for own, other in product(sorted(optional - others), sorted(others)):
-            if all((own in keys) != (other in keys) for keys in self.shapes):
+            found = {(own in keys) + (other in keys) for keys in self.shapes}
+            if found == {1} or (2 not in found and difflib.get_close_matches(own, [other])):
                 yield Loss(
-                    f"the rows of {self.label} that lack {own!r} have {other!r}, which is not read"
+                    f"rows of {self.label} that lack {own!r} have {other!r}, which is not read"
                 )
 
     def confirm(self, rows: int) -> None:

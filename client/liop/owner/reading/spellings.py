@@ -197,6 +197,11 @@ def caseless(category: str) -> str:
     return f"CASE WHEN {is_word} THEN {lowered} ELSE {category} END"
 
 
+def has_telling_case(category: str) -> str:
+    """SQL. Nobody writes `ccEE` or `mU/L` so by chance."""
+    return rf"regexp_matches({category}, '\p{{Ll}}\p{{Lu}}|\p{{Lu}}\p{{Lu}}\p{{Ll}}')"
+
+
 def matches(text: str, pattern: str) -> str:
     return f"regexp_full_match({text}, {literal(pattern)})"
 

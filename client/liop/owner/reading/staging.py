@@ -15,6 +15,7 @@ from liop.owner.reading.spellings import (
     as_stored_id,
     caseless,
     category_spelling,
+    has_telling_case,
     is_rounded_id,
     parsed,
     plainest,
@@ -145,6 +146,7 @@ def _stored(database: Database, value: str, name: str, column: Column) -> str:
                 raise InputError(f"column {name!r}: two of its `values` look the same")
             exact = _code(value, dict(zip(labels, range(len(labels)), strict=True)))
             alike = _code(caseless(value), _caseless_codes(database, labels[: len(column.values)]))
+            alike = f"CASE WHEN NOT {has_telling_case(value)} THEN {alike} END"
             return (
                 f"CASE WHEN {value} IS NULL THEN {layout.MISSING_CATEGORY} "
                 f"ELSE coalesce({exact}, {alike}, {UNDECLARED}) END::USMALLINT"
@@ -152,12 +154,14 @@ def _stored(database: Database, value: str, name: str, column: Column) -> str:
 
 
 def _caseless_codes(database: Database, labels: list[str]) -> dict[str, int]:
-    """Of the labels that no other one resembles."""
-    (keys,) = database.row(
-        f"SELECT list_transform([{literals(labels)}], lambda x: {caseless('x')})"
+    """Of the labels that no other one resembles, and whose case means nothing."""
+    keys, is_telling = database.row(
+        f"SELECT list_transform(labels, lambda x: {caseless('x')}), "
+        f"list_transform(labels, lambda x: {has_telling_case('x')}) "
+        f"FROM (SELECT [{literals(labels)}]::TEXT[] AS labels)"
     )
     counts = Counter(keys)
-    return {key: code for code, key in enumerate(keys) if counts[key] == 1}
+    return {key: n for n, key in enumerate(keys) if counts[key] == 1 and not is_telling[n]}
 
 
 def _code(value: str, codes: dict[str, int]) -> str:

@@ -30,7 +30,7 @@ def workbook_sheet(path: Path, options: SourceOptions, wanted: Collection[str]) 
             merged = sheet.merged_cell_ranges or []
         hidden = set() if options.read_hidden_rows else hidden_rows(path, sheet.name)
         refuse_unsaved_formulas(path, sheet.name)
-        errors = error_columns(path, sheet.name)
+        errors = error_columns(path, sheet.name, options.skip_lines or 0)
     except (CalamineError, ElementTree.ParseError, zipfile.BadZipFile, KeyError, ValueError):
         raise InputError(
             f"{path} is a ZIP archive, or a spreadsheet that is damaged or has a password"

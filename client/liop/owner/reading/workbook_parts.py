@@ -50,16 +50,17 @@ def refuse_unsaved_formulas(path: Path, name: str) -> None:
                 )
 
 
-def error_columns(path: Path, name: str) -> set[int]:
+def error_columns(path: Path, name: str, skipped_rows: int) -> set[int]:
     """Counted from 0."""
     with zipfile.ZipFile(path) as archive:
         is_xlsx = _WORKBOOK in archive.namelist()
         if not (is_xlsx and _ERROR.search(archive.read(part := _part(archive, name)))):
             return set()
-        cells = (one.get("r", "A") for one in _elements(archive, part, "c") if one.get("t") == "e")
+        cells = (one.get("r", "") for one in _elements(archive, part, "c") if one.get("t") == "e")
+        places = re.findall(r"([A-Z]+)(\d+)", " ".join(cells))
         return {
             reduce(lambda number, letter: 26 * number + ord(letter) - ord("@"), letters, 0) - 1
-            for letters in {cell.rstrip("0123456789") for cell in cells}
+            for letters in {letters for letters, row in places if int(row) > skipped_rows}
         }
 
 
