@@ -248,7 +248,7 @@ def test_nor_does_an_error_in_a_spreadsheet(init, tmp_path):
     book.save(path := tmp_path / "data.xlsx")
     select = "SELECT patient_id, age FROM data WHERE {} IS NULL OR patient_id = 'P000'"
     assert "no value" in init.refusal(path, "--select", select.format("opted_out"))
-    init(path, "--select", select.format("opted_out"), "--missing-in", "opted_out=#N/A")
+    init(path, "--select", select.format("opted_out"), "--missing-in", "opted_out=#REF!")
 
 
 @pytest.mark.parametrize("flags", [("--unsafe-trust-select",), ("--mode", "screened")])

@@ -64,6 +64,7 @@ def test_a_json_array_that_was_cut_short_is_refused(end, save, init):
         "PATIENT_ID,VISIT_ID,WARD",
         "visit_id,patient_id,unit",
         "VisitId,PatientId,Ward",
+        "visit.id,patient.id,ward",
     ],
 )
 def test_a_second_export_in_another_order_is_not_read_by_the_first_header(

@@ -11,7 +11,7 @@ _PROBES, _TIMES_OF_A_VALUE = 4, 4
 class LaterHeaders:
     def __init__(self, layout: Layout) -> None:
         self._mark = layout.delimiter.encode()
-        self._ignored = b' _-"'.replace(self._mark, b"")
+        self._ignored = b' ._-"'.replace(self._mark, b"")
         self._names = [*map(self._plain, layout.header.cells if layout.header else layout.headings)]
         # An export of tick boxes has some of its names as values.
         seen = Counter(cell for row in layout.sample for cell in {*map(self._plain, row.cells)})

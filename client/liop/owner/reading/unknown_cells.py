@@ -25,7 +25,7 @@ def unknown_cells(database: Database, select: str, file: File) -> Iterator[Unkno
         markers = [one for one in markers if one not in settled]
         if not database.run(f"FROM {file.table} WHERE c{index} IS NULL LIMIT 1"):
             continue
-        if index in source.error_columns and "#N/A" not in settled:
+        if index in source.error_columns and not any(one.startswith("#") for one in settled):
             yield file, index, f"c{index} IS NULL"
         elif markers:
             table, is_marker = (
@@ -64,7 +64,7 @@ def refuse_admitting(
                 f"{file.source.label}, column {name!r}: the SELECT takes rows because they have no "
                 "value here, and some have `?` or a spreadsheet's error, which may hide one. Mend "
                 f"those cells; or, if they mean none, give --missing-in '{name}=?', or the error "
-                "in the place of `?` (#N/A for any in a spreadsheet)"
+                "in the place of `?`"
             )
 
 
