@@ -1,6 +1,8 @@
 """Neither a join nor a renamed key loses fed rows or values in silence."""
 
 import io
+import subprocess
+import sys
 
 import pytest
 
@@ -71,3 +73,19 @@ def test_a_renamed_key_is_refused_and_a_new_one_is_named_once(tmp_path):
                 assert any("hba1c" in note for note in delivered.warnings) == is_named
         with liop.Feed(node.owner_profile, drop_fed_values=True) as feed:
             assert feed.append(renamed).table_rows == 64
+
+
+def test_rows_that_are_passed_over_or_come_twice_get_a_note(tmp_path):
+    (path := tmp_path / "visits.csv").write_text("patient_id,cost\nP1,1\nP1,2\nP2,3\n")
+    policy = parse_policy(liop.draft_policy(path, person="patient_id", mode="screened"))
+    with SimulatedNode(path, policy, tmp_path / "state") as node:
+        path.write_text(path.read_text() + "P3,4\n")
+        words = ["feed", "--profile", node.owner_profile, "--follow", "--from-end", path]
+        command = [sys.executable, "-m", "liop_cli", *words]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as following:
+            said = following.stderr.readline()
+            following.kill()
+        assert "has changed since it was sealed" in said
+        with liop.Feed(node.owner_profile) as feed:
+            notes = ["".join(feed.append(path).warnings) for _ in range(2)]
+        assert ["count twice" in one for one in notes] == [False, True]

@@ -114,7 +114,7 @@ def test_a_list_in_another_format_is_refused(spell, save, init, sealed):
     save(listed("patient_id", numbers=range(500, 520)), "optout.csv")
     assert sealed(files, policy) == 120
     save(listed("patient_id", spell, range(1, 20)), "optout.csv")
-    with pytest.raises(InputError, match="without their punctuation, zeros or first letters"):
+    with pytest.raises(InputError, match="takes them for different people"):
         sealed(files, policy)
 
 
@@ -164,6 +164,39 @@ def test_an_id_that_a_spreadsheet_has_rounded_is_refused(spell, save, init, seal
 def test_but_an_exact_exponent_is_not(stray, save, init, sealed):
     path = save(patients(spell=str) + f"{stray},1,no\n")
     assert sealed(path, init(path)) == 121
+
+
+@pytest.mark.parametrize(
+    ("own", "other"),
+    [
+        ("AB-{:03}", "ab{}"),
+        ("943-476-1{:03}", "943 476 1{:03}"),
+        ("415-555-1{:03}", "(415) 555-1{:03}"),
+        ("415-555-1{:03}", "+1 415-555-1{:03}"),
+        ("u{}@x.example", "u{}@x.example;"),
+        ("u{}@x.example", "A User <u{}@x.example>"),
+    ],
+)
+def test_a_list_that_spells_some_of_its_people_otherwise_is_refused(own, other, save, init, sealed):
+    def optout(odd):
+        ids = listed("patient_id,asked", lambda n: (odd if n % 2 else own).format(n) + ",1")
+        return save(ids, "optout.csv")
+
+    files = [save(patients(spell=own.format), "patients.csv"), optout(own)]
+    policy = init(*files, "--select", WITHOUT)
+    assert sealed(files, policy) == 100
+    optout(other)
+    with pytest.raises(InputError, match="takes them for different people"):
+        sealed(files, policy)
+
+
+def test_a_lists_ids_may_have_spaces(save, init, sealed):
+    spell = "943 476 1{:03}".format
+    files = [
+        save(patients(spell=spell), "patients.csv"),
+        save(listed("patient_id", spell), "optout.csv"),
+    ]
+    assert sealed(files, init(*files, "--select", WITHOUT)) == 100
 
 
 def test_one_plain_number_does_not_excuse_a_list_without_its_letters(save, init):

@@ -25,7 +25,10 @@ def settle_layout(sources: Collection[Source], told: SourceOptions) -> SourceOpt
     texts = [source for source in sources if isinstance(source, DelimitedText)]
     for text in texts if told.delimiter is None else ():
         widths = {len(row.cells[0].split()) for row in text.layout.sample}
-        if len(text.names) == len(widths) == 1 and widths != {1} and not isinstance(text, Sheet):
+        # Beside other files, one word above such lines heads a list, as of telephone numbers.
+        is_list = texts[1:] and text.layout.header and " " not in text.headings[0]
+        is_one_column = is_list or isinstance(text, Sheet)
+        if len(text.names) == len(widths) == 1 and widths != {1} and not is_one_column:
             raise InputError(
                 f"{text.label}: its columns seem to be separated by spaces; "
                 "if so, give --delimiter spaces, and if it has just one, --delimiter tab"

@@ -146,6 +146,11 @@ class Feed(CopiedApart):
             from liop.owner.feeding.other_selects import require_no_other_table  # it loads DuckDB
 
             require_no_other_table(Path(path), [name], chain.notes)
+        if from_start is False and chain.notes and not chain.position.head.number:
+            self._courier.warm_up()
+            from liop.owner.feeding.other_selects import note_unsealed_rows  # it loads DuckDB
+
+            note_unsealed_rows(Path(path), name, chain.notes)
         cutter = functools.partial(self._cutter, str(path), name)
         columns = chain.manifest.tables[name].columns
         steps = followed(Path(path), name, cutter, list(known.values()), from_start, anew, columns)

@@ -137,12 +137,19 @@ class Courier:
         unread = [name for name in compared if name not in checks]
         others = self._checks_of_a_replacement(tables, leaves_related) if replaces else []
         with self._in_turn() if unread else contextlib.nullcontext():
-            sent = SentFiles(self.sender.memory, manifest, {one: tables[one] for one in unread})
+            noted = [name for name in tables if looks and name not in checks]
+            sent = SentFiles(self.sender.memory, manifest, {one: tables[one] for one in noted})
+            again = [name for name in noted if name not in unread and sent.has(name)]
             for name in unread:
                 checks[name] = self._checker.for_repeats(name, functools.partial(sent.has, name))
             # Last, so that files which a check refuses do not count as sent.
             others = [*others, *checks.values(), Check(lambda _: sent.note())]
             delivered = self._deliver_on_time(data, tables, others, replaces)
+        delivered.warnings.extend(
+            f"this very file was given for {name} before. If it was stored then, its rows now "
+            "count twice; --replace mends that"
+            for name in again
+        )
         kept.update({(bundle, name): checks[name] for name in streamed})
         return delivered
 

@@ -2,12 +2,14 @@
 
 import functools
 import json
+import logging
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from liop.owner.folding.lookups import find, hash_of
 from liop.owner.notes import MAIN_FILE, Notes
 from liop.owner.reading import stored_options
 from liop.owner.reading.across_rows import all_nodes, files_read, parsed_or_none, unread_files
@@ -45,6 +47,17 @@ def require_no_other_table(path: Path, fed: Collection[str], notes: Notes | None
                 f"{path} also brings the rows of {table}{others}, which this would not feed. Feed "
                 "it with all files that it needs, or name the one table that you mean with --table"
             )
+
+
+def note_unsealed_rows(path: Path, table: str, notes: Notes) -> None:
+    """Before a file's rows are passed over, where nothing was fed."""
+    sealed = notes.lookups.get(table, {}).get(MAIN_FILE)
+    place = sealed and table not in notes.fed_tables and find(sealed)
+    if sealed and place and place.resolve() == path.resolve() and hash_of(path) != sealed.hash:
+        logging.getLogger("liop").warning(
+            f"{path} has changed since it was sealed, and --from-end passes over the rows that "
+            "came meanwhile. Feed those as a file, or seal again first"
+        )
 
 
 def check_joins(data: TablesData, policy: Policy, notes: Notes, *, skips: bool) -> Iterator[str]:

@@ -30,6 +30,12 @@ _UNLETTERED = r"regexp_replace(id, '^\pL+\W?0*', '')"
 _UNQUOTED = r"regexp_replace(id, '^[''`\x{2019}=\x22#]+0*|[''\x{2019}\x22]+$', '', 'g')"
 # As a list that is kept by hand has them, in `P4; P5` and `P6 (by phone)`.
 _UNLISTED = r"trim(unnest(regexp_split_to_array(id, '[;,(]')))"
+_ADDRESSES = r"unnest(regexp_extract_all(id, '[^\s<>(),;:\x22]+@[\pL\d.-]*[\pL\d]'))"
+# A telephone number without its country.
+_DIALLED = (
+    r"CASE WHEN regexp_full_match(id, '\+?(\W*\d){9,15}') "
+    r"THEN right(regexp_replace(id, '\D', '', 'g'), 9) END"
+)
 # What the ids of one system have in common, but for their length.
 _SYSTEM = (
     r"CASE WHEN contains(id, '@') THEN '@' WHEN regexp_full_match(id, '\pL*[\d\W]+') "
@@ -81,12 +87,18 @@ def _equated_ids(
 
 
 def _has_plainer_ids(database: Database, own: _Column, theirs: _Column, whose: Whose) -> bool:
+    unmatched = "(FROM own EXCEPT FROM theirs)", "(FROM theirs EXCEPT FROM own)"
     # An email address with other points is another's.
-    near = (
-        f"SELECT {plainer} FROM (FROM own EXCEPT FROM theirs) WHERE NOT contains(id, '@') "
-        "INTERSECT (FROM theirs EXCEPT FROM own)"
-        for plainer in (UNPUNCTUATED_ID, _UNPADDED, _UNQUOTED, _UNLISTED, _UNLETTERED)
-    )
+    plainer = [(_ADDRESSES, "true"), (_UNQUOTED, "true"), (_UNLISTED, "true")]
+    plainer += [(one, "NOT contains(id, '@')") for one in (UNPUNCTUATED_ID, _UNPADDED, _UNLETTERED)]
+    near = [
+        f"SELECT {_DIALLED} FROM {unmatched[0]} WHERE regexp_matches(id, '[+(]') "
+        f"INTERSECT SELECT {_DIALLED} FROM {unmatched[1]} EXCEPT SELECT NULL",
+        *(
+            f"SELECT {one} FROM {unmatched[0]} WHERE {test} INTERSECT {unmatched[1]}"
+            for one, test in plainer
+        ),
+    ]
     numbers = r"FROM own WHERE regexp_full_match(id, '\d+')"
     sizes = (numbers, "FROM own", "FROM theirs", "FROM own INTERSECT FROM theirs")
     *alike, unlettered, plain, ids, their_ids, shared = _counts(

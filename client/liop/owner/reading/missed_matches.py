@@ -11,7 +11,7 @@ from liop.owner.reading.options import Whose
 from liop.owner.reading.origins import traced
 from liop.owner.reading.selected_files import File, digest_of_select
 from liop.owner.reading.source import is_named
-from liop.owner.reading.spellings import as_loose_id
+from liop.owner.reading.spellings import as_stored_id
 from liop.owner.reading.unnamed_people import columns_in, files_about_people
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import Column
@@ -64,17 +64,22 @@ def _respellings(
         # Each group costs a pass over its files.
         groups = set(map(frozenset, [people.items(), *compared]))
         ids = (one for group in groups if _has_two_spellings(database, group) for one in group)
-        trials.append({(file, n): as_loose_id(f"c{n}") for file, n in ids})
+        trials.append({(file, n): _spelled(file, f"c{n}") for file, n in ids})
     return trials
+
+
+def _spelled(file: File, text: str) -> str:
+    """At least as loosely as the ids are stored."""
+    return as_stored_id(text, file.source.options.loose_ids or True)
 
 
 def _missed(columns: _Columns) -> InputError:
     named = ", ".join(sorted(f"{file.name}.{file.source.names[n]}" for file, n in columns))
     return InputError(
-        f"the SELECT compares ids in {named} with others that differ only in capitals, leading "
-        "zeros, unseen characters or a final .0, and takes them for different people. Mend them, "
-        "compare them with lower(), or give --zero-padded COLUMN=DIGITS. If they are different "
-        "people, set loose_ids = false in [source], as `liop init --exact-ids` does"
+        f"the SELECT compares ids in {named} with others that differ only in capitals, "
+        "punctuation, leading zeros, unseen characters or a final .0, and takes them for different "
+        "people. Mend them, compare them with lower(), or give --zero-padded COLUMN=DIGITS. If "
+        "they are different people, set loose_ids = false in [source], as `liop init --exact-ids` does"
     )
 
 
@@ -82,7 +87,7 @@ def _as_written(database: Database, select: str, files: list[File]) -> _Respelle
     """Ids as the SELECT spells them, as in `patient_id NOT IN ('007')` once an export has 7."""
     texts = {text for one in all_nodes(parsed(database, select)) if (text := text_of(one))}
     listed = f"[{literals(sorted(texts))}]"
-    loose = f"list_transform({listed}, lambda id: {as_loose_id('id')})"
+    loose = f"list_transform({listed}, lambda id: {_spelled(files[0], 'id')})"
     found = {}
     for file in files if texts else ():
         for index, name in enumerate(file.source.names):
@@ -92,9 +97,9 @@ def _as_written(database: Database, select: str, files: list[File]) -> _Respelle
             cell = f"c{index}"
             if database.run(
                 f"SELECT 1 FROM {file.table} WHERE {cell} NOT IN (SELECT unnest({listed})) AND "
-                f"{as_loose_id(cell)} IN (SELECT unnest({loose})) LIMIT 1"
+                f"{_spelled(file, cell)} IN (SELECT unnest({loose})) LIMIT 1"
             ):
-                written = f"{listed}[list_position({loose}, {as_loose_id(cell)})]"
+                written = f"{listed}[list_position({loose}, {_spelled(file, cell)})]"
                 found[file, index] = f"coalesce({written}, {cell})"
     return found
 
@@ -112,7 +117,8 @@ def _has_two_spellings(database: Database, columns: _Columns) -> bool:
     ids = " UNION ".join(
         f"SELECT DISTINCT c{index} AS id FROM {file.table}" for file, index in columns
     )
+    file, _ = next(iter(columns))
     spellings, loosely = database.row(
-        f"SELECT count(id), count(DISTINCT {as_loose_id('id')}) FROM ({ids})"
+        f"SELECT count(id), count(DISTINCT {_spelled(file, 'id')}) FROM ({ids})"
     )
     return bool(spellings > loosely)
