@@ -79,7 +79,8 @@ def _missed(columns: _Columns) -> InputError:
         f"the SELECT compares ids in {named} with others that differ only in capitals, "
         "punctuation, leading zeros, unseen characters or a final .0, and takes them for different "
         "people. Mend them, compare them with lower(), or give --zero-padded COLUMN=DIGITS. If "
-        "they are different people, set loose_ids = false in [source], as `liop init --exact-ids` does"
+        "they are different people, set loose_ids = false in [source], as "
+        "`liop init --exact-ids` does"
     )
 
 
