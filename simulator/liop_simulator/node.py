@@ -249,6 +249,11 @@ class SimulatedNode:
             is_there = path.exists() and path.stat().st_size
             if is_there and not liop.Profile.load(path).simulated_root_sha256:
                 raise InputError(f"{path} is for a real node, so give the state another folder")
+        is_ours = any((self.state / name).exists() for name in ("lock", "root"))
+        if not is_ours and (self.bundle.exists() or (self.state / "owner.key.ledgers").exists()):
+            raise InputError(
+                f"{self.state} has a real node's files, so give the state another folder"
+            )
         self.state.mkdir(parents=True, exist_ok=True, mode=0o700)
         lock = self._stack.enter_context((self.state / "lock").open("a"))
         try:

@@ -282,3 +282,11 @@ def test_a_stale_copy_of_the_bundle_does_not_bring_back_a_removed_person(tmp_pat
         node._start_enclave()
         wait_for(lambda: main([*unlock, "--unsafe-serve-older"]) == 0)
         assert main(unlock) == 0  # it is now the last one served
+
+
+def test_a_simulation_does_not_take_over_a_real_key_and_bundle(tmp_path):
+    assert main(["keygen", "-o", str(tmp_path / "owner.key")]) == 0
+    rows, policy = [{"age": 30}], parse_policy(POLICY)
+    liop.seal(rows, policy, tmp_path / "owner.key", tmp_path / "bundle.liop")
+    with pytest.raises(liop.InputError, match="a real node's files"):
+        SimulatedNode(rows, policy, tmp_path).__enter__()

@@ -6,8 +6,10 @@ import os
 import duckdb
 import pytest
 
+import liop
 from liop.owner.reading import read_table
 from liop_protocol.errors import InputError
+from tests.support.patient_files import patients
 
 pytestmark = pytest.mark.slow
 
@@ -91,3 +93,33 @@ def test_letter_case_that_tells_values_apart_is_kept(save, init):
     assert len(policy.columns["sex"].values) == 2 and "it seals '" in init.shown
     _, notes = read_table(path, policy, pseudonym_key=bytes(32))
     assert [note.split()[1] for note in notes if "does not list" in note] == ["'unit':"]
+
+
+@pytest.mark.parametrize("flags", [(), ("--select", "FROM data WHERE share >= 0")])
+@pytest.mark.parametrize(("unit", "bare"), [("%", "0.845"), ("k", "45000")])
+def test_a_number_on_another_scale_is_refused(unit, bare, flags, save, init, sealed):
+    text = "patient_id,share\n" + "".join(f"P{n},{n}.5{unit}\n" for n in range(90))
+    policy = init(save(text), *flags)
+    assert sealed(save(f"{text}Q,80\n"), policy) == 91
+    with pytest.raises(InputError, match="another scale"):
+        sealed(save(f"{text}Q,{bare}\n"), policy)
+    assert "another scale" in init.refusal(save(f"{text}Q,{bare}\n"), *flags)
+    options = liop.SourceOptions(units={"share": ""})
+    path = save(f"patient_id,share\nQ,{bare}\n")
+    assert read_table(path, policy, pseudonym_key=bytes(32), options=options)[0].rows == 1
+
+
+def test_a_year_of_two_digits_does_not_land_far_in_the_future(save, init, sealed):
+    text = "patient_id,seen\n" + "".join(f"P{n},25/03/{10 + n % 15}\n" for n in range(90))
+    flags = "--date-format", "%d/%m/%y"
+    policy = init(save(text), *flags)
+    with pytest.raises(InputError, match="last century"):
+        sealed(path := save(f"{text}Q,25/03/68\n"), policy)
+    assert "last century" in init.refusal(path, *flags)
+
+
+def test_a_spreadsheets_marks_make_no_other_person(save, init):
+    policy = init(save(patients(spell="P-{:03}".format)))
+    ids = ["P-003", "'P-003", '"=""P-003"""', "P–003"]
+    path = save("patient_id,age,opted_out\n" + "".join(f"{one},1,no\n" for one in ids))
+    assert read_table(path, policy, pseudonym_key=bytes(32))[0].people == 1

@@ -11,14 +11,13 @@ from msgspec.structs import replace
 from liop.owner.reading.across_rows import Node, unparsed
 from liop.owner.reading.database import Database, identifier
 from liop.owner.reading.options import SourceOptions
-from liop.owner.reading.source import Source, folded, typed_source
+from liop.owner.reading.source import LABEL, Source, folded, typed_source
 from liop.owner.reading.spellings import LOSES_DIGITS, matches, parsed
 from liop_protocol import limits
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import Column, ColumnType
 
 T = TypeVar("T")
-LABEL = "the result of the SELECT"
 
 
 @dataclass(eq=False)

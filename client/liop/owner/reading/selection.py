@@ -19,14 +19,13 @@ from liop.owner.reading.missed_matches import refuse_missed_matches
 from liop.owner.reading.options import NothingKeptError, SourceOptions, Whose
 from liop.owner.reading.person_columns import person_columns
 from liop.owner.reading.selected_files import (
-    LABEL,
     Doubt,
     File,
     digest_of_select,
     of_result,
     run_select,
 )
-from liop.owner.reading.source import Source, folded, is_named, typed_source
+from liop.owner.reading.source import LABEL, Source, folded, is_named, typed_source
 from liop.owner.reading.unknown_cells import Unknown, refuse_admitting, unknown_cells
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import Column, ColumnType
@@ -115,7 +114,7 @@ def select_from(
     result.notes = [note for source in sources.values() for note in source.notes]
     result.notes += [f"the SELECT does not read {one}" for one in unread_files(select, sources)]
     result.notes += [*idle, *[_UNFIXED] * (options.types is None)]
-    if whose and whose.is_delivery and len(files) == 1:
+    if len(files) == 1:
         result.notes += left_out_note(files[0].source.label, rows, kept)
     return result
 

@@ -15,12 +15,13 @@ import duckdb
 
 from liop.owner.reading.database import Database, identifier, literals
 from liop.owner.reading.options import Loss, NoRowsError, SourceOptions
-from liop.owner.reading.spellings import Spelling, complaint, matches
+from liop.owner.reading.spellings import UNSCALED, Spelling, complaint, matches
 from liop_protocol import limits
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import ColumnType
 
 T = TypeVar("T")
+LABEL = "the result of the SELECT"
 _LONGEST_NAME_CHARACTERS = 128
 
 
@@ -63,13 +64,14 @@ class Source:
         return names
 
     def spelling(self, index: int) -> Spelling:
-        options = self.options
+        options, unit = self.options, self.own(self.options.units, index)
         return Spelling(
             options.decimal_mark,
             options.thousands,
-            self.own(options.units, index),
+            unit,
             self.own(options.date_format_by_column, index) or options.date_format,
             options.timestamp_format,
+            None if self.label == LABEL else UNSCALED.get(unit or ""),
         )
 
     def own(self, by_column: Mapping[str, T] | None, index: int) -> T | None:

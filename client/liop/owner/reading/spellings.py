@@ -4,6 +4,7 @@ DuckDB's casts are generous: 1.5 becomes the integer 2, and 01-02-03 a day in th
 pattern admits the text before any cast sees it.
 """
 
+import datetime as dt
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -36,6 +37,10 @@ COUNTS = {
     "unix_ms": ("1970-01-01", 1),
 }
 
+# By unit. A spreadsheet holds 84.5% as 0.845.
+UNSCALED = {"%": r"-?0?[.,]\d*[1-9]\d*"} | dict.fromkeys("kKM", r"-?[1-9]\d{3,}([.,]\d+)?")
+_YEARS_AHEAD = 10
+
 _NO_BREAK_SPACE = "\u00a0"
 # Full-width forms, the minus sign and the wider spaces, and their twins in ASCII.
 _WIDE = "".join(map(chr, range(0xFF01, 0xFF5F))) + "\u2212\u00a0\u202f\u3000"
@@ -65,10 +70,20 @@ class Spelling(NamedTuple):
     unit: str | None = None
     date_format: str | None = None
     timestamp_format: str | None = None
+    # A pattern for numbers that lack the unit, and seem to be on another scale.
+    unscaled: str | None = None
 
 
 def parsed(text: str, kind: ColumnType, spelling: Spelling) -> str:
-    """`text` is SQL for a trimmed VARCHAR. The usual spelling is tried first, since it is quick."""
+    """`text` is SQL for a trimmed VARCHAR."""
+    value = _parsed(text, kind, spelling)
+    if spelling.unscaled and kind in ("integer", "decimal"):
+        return f"CASE WHEN NOT {matches(text, spelling.unscaled)} THEN {value} END"
+    return value
+
+
+def _parsed(text: str, kind: ColumnType, spelling: Spelling) -> str:
+    """The usual spelling is tried first, since it is quick."""
     has_format = spelling.date_format or spelling.timestamp_format
     match kind:
         case "integer":
@@ -124,6 +139,15 @@ def as_loose_id(text: str) -> str:
 
 def as_bare_id(text: str) -> str:
     """Looser still: P-007, P007 and P7 agree. Not 1-23 and 12-3, nor two email addresses."""
+    # An export may mark it as text for a spreadsheet, and a word processor changes hyphens.
+    unmarked = rf"""regexp_replace({text}, '^''(.+)$|^="(.+)"$', '\1\2')"""
+    clean = rf"regexp_replace({unmarked}, '\p{{Pd}}', '-', 'g')"
+    is_plain = f"ord({text}) NOT IN (39, 61) AND strlen({text}) = length({text})"
+    other = f"list_transform([{clean}], lambda clean: {_bare('clean')})[1]"
+    return f"CASE WHEN {is_plain} THEN {_bare(text)} ELSE {other} END"
+
+
+def _bare(text: str) -> str:
     own = as_loose_id(text)
     is_whole = matches(text, r"[0-9]+\.0+")
     is_long = matches(text, r"(\d[ .-]?){9,}|([[:xdigit:]]-?){32}")
@@ -289,8 +313,14 @@ def formatted_date(text: str, date_format: str) -> str:
 def _formatted(text: str, formats: Sequence[str]) -> str:
     moment = f"make_timestamp(epoch_us(try_strptime({text}, [{literals(formats)}])))"
     # %Y takes "24" for the year 24, and strptime takes the word "epoch" for 1970.
-    is_real = "year(moment) BETWEEN 1000 AND 9999"
+    # %y takes 55 for 2055, where 1955 may be meant.
+    last = dt.datetime.now(dt.UTC).year + _YEARS_AHEAD if _has_short_year(formats[0]) else 9999
+    is_real = f"year(moment) BETWEEN 1000 AND {last}"
     return f"CASE WHEN regexp_matches({text}, '\\d') THEN {_moment_if(moment, is_real)} END"
+
+
+def _has_short_year(spelled: str | None) -> bool:
+    return bool(re.search("%-?y", spelled or ""))
 
 
 def _moment_if(moment: str, condition: str) -> str:
@@ -307,6 +337,19 @@ def complaint(value: str, kind: ColumnType, spelling: Spelling) -> str:
 def _cause(value: str, kind: ColumnType, spelling: Spelling) -> str:
     if value in SURE_MARKERS + DOUBTFUL_MARKERS:
         return f"if {value!r} stands for a missing value, say so with --missing"
+    if kind in ("integer", "decimal") and re.fullmatch(spelling.unscaled or "(?!)", value):
+        return (
+            f"it lacks the column's {spelling.unit}, and may be on another scale, as a percentage "
+            "in a spreadsheet is. Write each number with its unit; if this file's need none, give "
+            "--unit COLUMN="
+        )
+    formats = (spelling.date_format, spelling.timestamp_format)
+    if kind in ("date", "timestamp") and any(map(_has_short_year, formats)):
+        return (
+            f"it does not fit the format, or its year of two digits lies over {_YEARS_AHEAD} years "
+            "ahead and may be of the last century. Write the years in full, or make the column "
+            "text and work the date out in a SELECT"
+        )
     if kind == "boolean":
         return "write true or false, yes or no, 1 or 0"
     if kind in ("date", "timestamp") and re.fullmatch(r"\d{1,7}([.,]\d+)?|\d{9,}", value):

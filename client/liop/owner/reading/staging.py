@@ -51,7 +51,7 @@ def stage(database: Database, source: Source, spec: TableSpec) -> Staged:
         value = parsed(text, kind, spelling)
         if column.forbidden and kind == "text":
             value = as_stored_id(text, source.options.loose_ids)
-        if quick := plainest(text, guess, kind, spelling):
+        if not spelling.unscaled and (quick := plainest(text, guess, kind, spelling)):
             guesses.append(f"{quick.cast} AS {guess}")
             value = f"CASE WHEN {quick.is_right} THEN {guess} ELSE {value} END"
         values.append(f"{value} AS p{number}")
