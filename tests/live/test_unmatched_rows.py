@@ -89,3 +89,15 @@ def test_rows_that_are_passed_over_or_come_twice_get_a_note(tmp_path):
         with liop.Feed(node.owner_profile) as feed:
             notes = ["".join(feed.append(path).warnings) for _ in range(2)]
         assert ["count twice" in one for one in notes] == [False, True]
+
+
+def test_a_file_without_a_header_is_not_read_in_another_order_than_the_sealed_one(tmp_path):
+    (path := tmp_path / "visits.csv").write_text("patient_id,high,low\nP1,120,80\nP2,130,85\n")
+    policy = parse_policy(liop.draft_policy(path, person="patient_id", mode="screened"))
+    path.write_text("patient_id,low,high\nP1,80,120\nP2,85,130\n")
+    (bare := tmp_path / "today.csv").write_text("P3,80,120\n")
+    with SimulatedNode(path, policy, tmp_path / "state") as node:
+        with liop.Feed(node.owner_profile) as feed:
+            with pytest.raises(liop.InputError, match="another order"):
+                feed.append(bare)
+            assert "sealed from this very file" in "".join(feed.append(path).warnings)

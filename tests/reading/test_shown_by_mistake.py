@@ -45,3 +45,8 @@ def test_an_expressions_own_text_does_not_become_a_public_name(save, init):
     select = "SELECT patient_id, patient_id IN ('P017', 'P099') {} FROM data"
     assert "name with AS" in init.refusal(save(patients()), "--select", select.format(""))
     init(save(patients()), "--select", select.format('AS "doctor\'s pick"'))
+
+
+def test_a_forename_is_forbidden_as_a_surname_is(save, init):
+    rows = "".join(f"P{n},{['Chidi', 'Thanh'][n % 2]}\n" for n in range(400))
+    assert init(save("patient_id,forename\n" + rows)).columns["forename"].forbidden

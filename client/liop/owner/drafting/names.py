@@ -22,7 +22,8 @@ _IDENTIFIER = (
     rf"(.* )?({_PERSONAL_NUMBERS}|uuid|guid|drivers|licen[cs]e|iban|imei|credit card|"
     r"e ?mail|(tele)?phone|mobile|fax|address|street|ip|password|token|"
     r"lat|latitude|lon|lng|longitude|dob|birth ?(date|day)|date of birth|initials|"
-    rf"surname|maiden|(first|last|middle|full|given|family|maiden|nick|user|{_PEOPLE}) ?name)"
+    rf"(sur|fore)name|maiden|"
+    rf"(first|last|middle|full|given|family|maiden|nick|user|{_PEOPLE}) ?name)"
     rf"{_NUMBERED}|first|last|middle|name|(.* )?(account|card) (no|num|number)|"
     r"person source value"
 )

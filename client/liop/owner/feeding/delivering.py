@@ -150,6 +150,10 @@ class Courier:
             "count twice; --replace mends that"
             for name in again
         )
+        if looks and (notes := self.sender.chain.notes):
+            from liop.owner.feeding.other_selects import notes_on_sealed_files  # it loads DuckDB
+
+            delivered.warnings.extend(notes_on_sealed_files(tables, notes))
         kept.update({(bundle, name): checks[name] for name in streamed})
         return delivered
 

@@ -15,7 +15,7 @@ from liop.owner.reading import stored_options
 from liop.owner.reading.across_rows import all_nodes, files_read, parsed_or_none, unread_files
 from liop.owner.reading.database import connect
 from liop.owner.reading.opening import paths_of
-from liop.owner.reading.options import table_name
+from liop.owner.reading.options import Data, table_name
 from liop.owner.reading.selection import left_out_note
 from liop.owner.reading.unmatched_rows import count_rows
 from liop.owner.tables import TablesData, data_by_table
@@ -51,13 +51,25 @@ def require_no_other_table(path: Path, fed: Collection[str], notes: Notes | None
 
 def note_unsealed_rows(path: Path, table: str, notes: Notes) -> None:
     """Before a file's rows are passed over, where nothing was fed."""
-    sealed = notes.lookups.get(table, {}).get(MAIN_FILE)
-    place = sealed and table not in notes.fed_tables and find(sealed)
-    if sealed and place and place.resolve() == path.resolve() and hash_of(path) != sealed.hash:
+    if table not in notes.fed_tables and _is_as_sealed(path, table, notes) is False:
         logging.getLogger("liop").warning(
             f"{path} has changed since it was sealed, and --from-end passes over the rows that "
             "came meanwhile. Feed those as a file, or seal again first"
         )
+
+
+def notes_on_sealed_files(tables: Mapping[str, Data], notes: Notes) -> Iterator[str]:
+    for table, own in tables.items():
+        if any(_is_as_sealed(path, table, notes) for path in paths_of(own)):
+            yield f"{table} was sealed from this very file, so its rows may now count twice"
+
+
+def _is_as_sealed(path: Path, table: str, notes: Notes) -> bool | None:
+    """None unless the table's rows were sealed from this path."""
+    sealed = notes.lookups.get(table, {}).get(MAIN_FILE)
+    if sealed and (place := find(sealed)) and place.resolve() == path.resolve():
+        return hash_of(path) == sealed.hash
+    return None
 
 
 def check_joins(data: TablesData, policy: Policy, notes: Notes, *, skips: bool) -> Iterator[str]:

@@ -48,7 +48,8 @@ def would_drop(reason: str) -> InputError:
     return InputError(
         f"this would drop rows that were fed: {reason}. To keep them, use the same data as "
         "before, or make the bundle with `liop fold`, which takes the rows in service. "
-        f"To lose them, pass --drop-fed-rows. {WITHDRAWING}"
+        "To lose them, pass --drop-fed-rows; those that your file has too, as a followed one "
+        f"does, are then sealed from it. {WITHDRAWING}"
     )
 
 

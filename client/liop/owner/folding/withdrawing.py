@@ -101,6 +101,7 @@ class Withdrawal:
         _require_room(np.setdiff1d(everybody, self._columns).size)
         notes = [f"{name} loses {count:,} rows" for name, count in self._dropped.items()]
         notes.append("remove these people from your own files too")
+        notes.append("earlier bundles and batches hold them, so delete those once this is served")
         if self._is_screened:
             notes.append("a screened tool's totals before and after this differ by their values")
         return np.union1d(everybody, self._columns).tobytes(), notes

@@ -101,6 +101,11 @@ def find_layout(label: str, text: str, options: SourceOptions, wanted: Collectio
     if options.columns and len(options.columns) != width and (options.header or not has_header):
         raise InputError(f"{label} has {width} columns, but --columns names {len(options.columns)}")
     if not has_header:
+        if options.needs_header and wanted and not options.columns:
+            raise InputError(
+                f"{label} seems to have no header, and the policy has its columns in another order "
+                "than the sealed file. Give it a header, or name its columns with --columns"
+            )
         names = options.columns or _by_position(label, width, wanted)
         skipped = text[: header.start]
         layout = Layout(delimiter, names, None, rows, skipped_words=re.findall(r"\w+", skipped))

@@ -140,6 +140,9 @@ def open_source(
         tables = open_tables(database, data, options, dictionary, max_rows)
         (source,) = tables.values()
         source.notes += source.renamings(dictionary) if dictionary else ()
+        own, wanted = [*map(folded, source.names)], [*map(folded, dictionary)]
+        if isinstance(source, DelimitedText) and own != wanted and sorted(own) == sorted(wanted):
+            settled["needs_header"] = True
         if whose and whose.is_delivery and (unread := source.unread(dictionary)):
             source.notes.append(f"the columns {reprlib.repr(unread)} {NOT_STORED}")
     settled |= {"types": source.options.types} if source.options.types else {}

@@ -119,6 +119,8 @@ class SourceOptions(Record, frozen=True, kw_only=True):
     # The rest applies to delimited text and spreadsheets only.
     columns: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
     header: bool | None = None
+    # A seal sets it if its file has the policy's columns in another order.
+    needs_header: bool | None = None
     skip_lines: Count | None = None
     # What the seal passed over in each file that has no header. Other lines must be no rows.
     skipped_hashes: tuple[str, ...] | None = None

@@ -11,4 +11,4 @@ OF_ONE_SELECT = _VOUCHING | {"types"}
 # A seal may go without these, since they choose no row and change no cell by themselves.
 MAY_LAPSE = OF_ONE_SELECT | _ADMITTING
 # Rows that are stored would be the same under another value of these.
-MAY_CHANGE = _VOUCHING | _ADMITTING | _LAYOUT | {"keep_other_people"}
+MAY_CHANGE = _VOUCHING | _ADMITTING | _LAYOUT | {"keep_other_people", "needs_header"}
