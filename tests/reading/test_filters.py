@@ -304,3 +304,22 @@ def test_one_flags_filter_does_not_lapse_under_the_next(save, init, tmp_path):
     with pytest.raises(InputError, match="by opted_out, and this seal"):
         seal("age > 0")
     assert seal("age > 0", unsafe_forget_options=True) == 120
+
+
+@pytest.mark.parametrize("test", ["<> 'retiré'", "NOT LIKE '%retiré%'", "IN ('oui', 'retiré')"])
+@pytest.mark.parametrize("word", ["retire\u0301", "retire", "retiré\u200b"])
+def test_a_word_with_its_accents_otherwise_is_not_missed(test, word, save, init, sealed):
+    policy = init(
+        save(patients(("oui", "retiré", "non"))), "--select", f"FROM data WHERE opted_out {test}"
+    )
+    with pytest.raises(InputError, match="accents"):
+        sealed(save(patients(("oui", word, "non"))), policy)
+
+
+@pytest.mark.parametrize("later", ["utf-8", "utf-8-sig"])
+def test_a_later_export_in_utf8_is_not_read_in_the_sealed_encoding(later, save, init, sealed):
+    text, select = patients(("ja", "zurück")), "FROM data WHERE opted_out <> 'zurück'"
+    policy = init(path := save(text.encode("cp1252")), "--encoding", "cp1252", "--select", select)
+    assert sealed(path, policy) == 60
+    with pytest.raises(InputError, match="seems to be UTF-8"):
+        sealed(save(text.encode(later)), policy)

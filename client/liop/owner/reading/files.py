@@ -34,6 +34,11 @@ def text_blocks(path: Path | InMemoryFile, encoding: str | None) -> Iterator[str
             with io.TextIOWrapper(binary, encoding or "utf-8") as file:
                 while block := file.read(_BLOCK_CHARACTERS):
                     block += file.readline(limits.MAX_SOURCE_LINE_BYTES)
+                    if encoding and _is_utf8(block, encoding):
+                        raise InputError(
+                            f"{path} seems to be UTF-8, and would be misread as {encoding}. Give "
+                            "--encoding utf-8; files that are read together need one encoding"
+                        )
                     if block.rstrip("\n").endswith(END_OF_FILE):
                         raise InputError(
                             f"{path} has a Ctrl-Z (byte 0x1A), with which some old programs end "
@@ -48,6 +53,14 @@ def text_blocks(path: Path | InMemoryFile, encoding: str | None) -> Iterator[str
             f"{path} is not encoded as {encoding or 'UTF-8'}; name its encoding with --encoding. "
             'Windows often writes cp1252, and Excel\'s "Unicode text" is utf-16'
         ) from None
+
+
+def _is_utf8(text: str, encoding: str) -> bool:
+    """An encoding with one byte for each character takes UTF-8 without an error."""
+    written = text.encode(encoding, "replace")
+    if text.isascii() or len(written) != len(text):
+        return False
+    return "\ufffd" not in written.decode("utf-8", "replace")
 
 
 def files_under(folder: Path) -> list[Path]:

@@ -22,6 +22,8 @@ _SEARCHES = {
     **dict.fromkeys(("starts_with", "prefix"), "{}%"),
 }
 _SHORTEST_WORD = 3  # case tells shorter codes apart
+# Without accents, however they are composed, and without unseen characters.
+_UNMARKED = r"regexp_replace(strip_accents({}), '\p{{Cf}}', '', 'g')"
 _JOINED = r"regexp_replace(replace(lower({}), '_', ' '), '\b[ .-]+\b', '', 'g')"
 
 
@@ -57,8 +59,9 @@ def refuse_missed_words(
     if missed and rows(rewritten(database, query)) not in (None, rows(select)):
         raise InputError(
             f"the SELECT tests for {literals(dict.fromkeys(missed))}, and so misses cells that say "
-            "the same in other capitals or punctuation, or with another word for yes or no. Write "
-            "them alike, or name each spelling in the SELECT, as in lower(consent) IN ('yes', 'y')"
+            "the same in other capitals, accents or punctuation, or with another word for yes or "
+            "no. Write them alike, or name each spelling in the SELECT, as in "
+            "lower(consent) IN ('yes', 'y')"
         )
 
 
@@ -108,6 +111,7 @@ def _tests(node: Node) -> Iterator[_Test]:
 def _meanings(test: _Test) -> Iterator[str]:
     """SQL for the ways in which a `cell` may mean one of the test's words."""
     yield _is_among(test.words, caseless)
+    yield _is_among(test.words, lambda word: caseless(_UNMARKED.format(word)))
     if long := [word for word in test.words if len(word) > _SHORTEST_WORD and word[0].isalpha()]:
         yield _is_among(long, _JOINED.format)
     # A letter or a digit may be a code, so it means yes or no only beside a whole word.
@@ -121,7 +125,8 @@ def _meanings(test: _Test) -> Iterator[str]:
     if same:
         yield f"{as_loose_id('cell')} IN ({literals(same)})"
     if test.pattern and len(re.findall(r"[^\W\d_]", test.pattern)) >= _SHORTEST_WORD:
-        yield f"(cell ILIKE {literal(test.pattern)} AND cell NOT LIKE {literal(test.pattern)})"
+        cell, pattern = (_UNMARKED.format(one) for one in ("cell", literal(test.pattern)))
+        yield f"({cell} ILIKE {pattern} AND cell NOT LIKE {literal(test.pattern)})"
 
 
 def _is_among(words: list[str], key: Callable[[str], str]) -> str:
