@@ -307,7 +307,7 @@ def test_one_flags_filter_does_not_lapse_under_the_next(save, init, tmp_path):
 
 
 @pytest.mark.parametrize("test", ["<> 'retiré'", "NOT LIKE '%retiré%'", "IN ('oui', 'retiré')"])
-@pytest.mark.parametrize("word", ["retire\u0301", "retire", "retiré\u200b"])
+@pytest.mark.parametrize("word", ["retire\u0301", "retire", "reti\u200bré"])
 def test_a_word_with_its_accents_otherwise_is_not_missed(test, word, save, init, sealed):
     policy = init(
         save(patients(("oui", "retiré", "non"))), "--select", f"FROM data WHERE opted_out {test}"
