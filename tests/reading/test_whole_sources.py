@@ -123,3 +123,16 @@ def test_a_spreadsheets_marks_make_no_other_person(save, init):
     ids = ["P-003", "'P-003", '"=""P-003"""', "P–003"]
     path = save("patient_id,age,opted_out\n" + "".join(f"{one},1,no\n" for one in ids))
     assert read_table(path, policy, pseudonym_key=bytes(32))[0].people == 1
+
+
+@pytest.mark.parametrize("taken", ["*", "patient_id, age"])
+def test_a_delivery_through_a_select_names_its_new_column(taken, save, init):
+    policy = init(save(patients()), "--select", f"SELECT {taken} FROM data WHERE opted_out = 'no'")
+    path = save("patient_id,age,opted_out,bmi\nQ,30,no,22\n")
+    _, notes = read_table(path, policy, pseudonym_key=bytes(32), is_delivery=True)
+    assert any("the columns ['bmi'] are not" in note for note in notes)
+
+
+def test_a_parquet_file_is_not_passed_over_for_its_name(partitioned, init):
+    (partitioned / "year=1/part.parquet").rename(partitioned / "year=1/_late.parquet")
+    assert "_late.parquet would be passed over" in init.refusal(partitioned)

@@ -75,6 +75,10 @@ def files_under(folder: Path) -> list[Path]:
                 # Spark and Hive keep their marks, checksums and unfinished files under such names.
                 if entry.name[0] not in "._" or "=" in entry.name:
                     walk(entry)
+                elif entry.name[0] == "_" and entry.suffix.lower() == ".parquet":
+                    raise InputError(
+                        f"{entry} would be passed over for its name; rename or move it"
+                    )
 
     walk(folder)
     return [path for path in found.values() if path.is_file()]

@@ -143,7 +143,12 @@ def open_source(
         own, wanted = [*map(folded, source.names)], [*map(folded, dictionary)]
         if isinstance(source, DelimitedText) and own != wanted and sorted(own) == sorted(wanted):
             settled["needs_header"] = True
-        if whose and whose.is_delivery and (unread := source.unread(dictionary)):
+    if whose and whose.is_delivery:
+        used, files = folded(options.select or ""), tables.values() if options.select else ()
+        unread = [
+            name for one in files for name in one.unread(dictionary) if folded(name) not in used
+        ]
+        if unread := sorted({*unread, *source.unread(dictionary)}):
             source.notes.append(f"the columns {reprlib.repr(unread)} {NOT_STORED}")
     settled |= {"types": source.options.types} if source.options.types else {}
     if options.skip_lines and options.header is False:
