@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import liop
+from liop.owner.reading import read_table
 from liop_protocol.errors import InputError
 from tests.support.patient_files import listed, patients
 
@@ -323,3 +324,13 @@ def test_a_later_export_in_utf8_is_not_read_in_the_sealed_encoding(later, save, 
     assert sealed(path, policy) == 60
     with pytest.raises(InputError, match="seems to be UTF-8"):
         sealed(save(text.encode(later)), policy)
+
+
+@pytest.mark.parametrize(("fed", "opted_out"), [("P2005", "2005"), ("2005", "P2005")])
+def test_a_delivery_is_refused_for_one_id_without_its_letter(fed, opted_out, save, init):
+    optout = save(listed("patient_id") + "P2005\n", "optout.csv")
+    policy = init(save(patients(), "patients.csv"), optout, "--select", WITHOUT)
+    save(listed("patient_id") + f"{opted_out}\n", "optout.csv")
+    rows = save(f"patient_id,age,opted_out\nP001,1,no\n{fed},1,no\n", "patients.csv")
+    with pytest.raises(InputError, match="first letters"):
+        read_table([rows, optout], policy, pseudonym_key=bytes(32), is_delivery=True)

@@ -56,7 +56,7 @@ def refuse_idle_lists(
             f"SELECT rowid FROM {file.table} WHERE {is_rounded_id(f'c{index}')} LIMIT 1"
         ):
             raise rounded_id(file.source.place(row), file.source.names[index])
-        if not has_exact_ids and _has_plainer_ids(database, own, theirs, whose):
+        if not has_exact_ids and _has_plainer_ids(database, own, theirs):
             raise InputError(
                 f"the SELECT compares {file.name}.{file.source.names[index]} with "
                 f"{other.name}.{other.source.names[place]}, which has some of its ids without "
@@ -86,7 +86,7 @@ def _equated_ids(
             yield from permutations(columns, 2)
 
 
-def _has_plainer_ids(database: Database, own: _Column, theirs: _Column, whose: Whose) -> bool:
+def _has_plainer_ids(database: Database, own: _Column, theirs: _Column) -> bool:
     unmatched = "(FROM own EXCEPT FROM theirs)", "(FROM theirs EXCEPT FROM own)"
     # An email address with other points is another's.
     plainer = [(_ADDRESSES, "true"), (_UNQUOTED, "true"), (_UNLISTED, "true")]
@@ -104,8 +104,8 @@ def _has_plainer_ids(database: Database, own: _Column, theirs: _Column, whose: W
     *alike, unlettered, plain, ids, their_ids, shared = _counts(
         database, own, theirs, *near, *sizes
     )
-    # A guest G1 may stand beside a customer 1, and a delivery may have only guests.
-    is_lettered = not whose.is_delivery and 100 * plain <= ids
+    # A guest G1 may stand beside a customer 1.
+    is_lettered = 100 * plain <= ids
     fewest = 1 if is_lettered else math.inf if shared else min(3, their_ids)
     return any(alike) or unlettered >= max(fewest, 1)
 
