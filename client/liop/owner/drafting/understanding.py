@@ -27,7 +27,7 @@ from liop.owner.reading.database import Database
 from liop.owner.reading.opening import first_row, open_source, open_tables
 from liop.owner.reading.options import Data, SourceOptions
 from liop.owner.reading.source import Source, folded, is_named
-from liop.owner.reading.spellings import LOSES_DIGITS, is_rounded_id, matches, rounded_id
+from liop.owner.reading.spellings import LOSES_DIGITS, matches
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import ColumnType
 
@@ -171,10 +171,7 @@ def understand_columns(
 
 def require_every_person(table: Opened, person: int, *, private: bool) -> None:
     cells = table.cells
-    for (row,) in cells.database.run(
-        f"SELECT rowid FROM {cells.table} WHERE {is_rounded_id(f'c{person}')} LIMIT 1"
-    ):
-        raise rounded_id(cells.source.place(row), cells.source.names[person])
+    cells.source.refuse_rounded_ids(cells.database, cells.table, person)
     if table.options.skip_rows_without_person and _gaps(cells, person):
         table.notes.append(f"{_gaps(cells, person):,} of the rows have no person, and are left out")
         return

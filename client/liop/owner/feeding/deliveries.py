@@ -202,7 +202,7 @@ class Feed(CopiedApart):
         policy = self._courier.reading_policy()
         options = stored_options(policy, table)
         require_appendable(policy, [table])
-        if len(files := stored_options(policy, table).types or ()) > 1:
+        if len(files := options.types or ()) > 1:
             raise InputError(
                 f"the `select` of {table} reads {', '.join(files)}, and a pipe or a followed file "
                 "brings only one. Feed each lot of rows as a file, together with the others"

@@ -57,10 +57,10 @@ def text_blocks(path: Path | InMemoryFile, encoding: str | None) -> Iterator[str
 
 def _is_utf8(text: str, encoding: str) -> bool:
     """An encoding with one byte for each character takes UTF-8 without an error."""
-    written = text.encode(encoding, "replace")
-    if text.isascii() or len(written) != len(text):
+    if text.isascii():
         return False
-    return "\ufffd" not in written.decode("utf-8", "replace")
+    written = text.encode(encoding, "replace")
+    return len(written) == len(text) and "\ufffd" not in written.decode("utf-8", "replace")
 
 
 def files_under(folder: Path) -> list[Path]:

@@ -15,8 +15,6 @@ from liop.owner.reading.source import folded
 from liop.owner.reading.spellings import (
     UNPUNCTUATED_ID,
     as_loose_id,
-    is_rounded_id,
-    rounded_id,
 )
 from liop.owner.reading.unnamed_people import columns_in
 from liop_protocol.errors import InputError
@@ -52,10 +50,7 @@ def refuse_idle_lists(
     has_exact_ids = files[0].source.options.loose_ids is False
     for own, theirs in _equated_ids(trace, private, whose):
         (file, index), (other, place) = own, theirs
-        for (row,) in database.run(
-            f"SELECT rowid FROM {file.table} WHERE {is_rounded_id(f'c{index}')} LIMIT 1"
-        ):
-            raise rounded_id(file.source.place(row), file.source.names[index])
+        file.source.refuse_rounded_ids(database, file.table, index)
         if not has_exact_ids and _has_plainer_ids(database, own, theirs):
             raise InputError(
                 f"the SELECT compares {file.name}.{file.source.names[index]} with "

@@ -15,7 +15,14 @@ import duckdb
 
 from liop.owner.reading.database import Database, identifier, literals
 from liop.owner.reading.options import Loss, NoRowsError, SourceOptions
-from liop.owner.reading.spellings import UNSCALED, Spelling, complaint, matches
+from liop.owner.reading.spellings import (
+    UNSCALED,
+    Spelling,
+    complaint,
+    is_rounded_id,
+    matches,
+    rounded_id,
+)
 from liop_protocol import limits
 from liop_protocol.errors import InputError
 from liop_protocol.stored.dictionary import ColumnType
@@ -160,6 +167,12 @@ class Source:
                         f"some rows of {self.label} have {self.headings[other]!r}, and others "
                         f"{heading!r}. If that is one column, spell it alike; if not, rename one"
                     )
+
+    def refuse_rounded_ids(self, database: Database, table: str, index: int) -> None:
+        """`table` holds its text, as `store_text` leaves it."""
+        query = f"SELECT rowid FROM {table} WHERE {is_rounded_id(f'c{index}')} LIMIT 1"
+        for (row,) in database.run(query):
+            raise rounded_id(self.place(row), self.names[index])
 
     def unread(self, wanted: Collection[str]) -> list[str]:
         known = {"", *map(folded, wanted)}
